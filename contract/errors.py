@@ -1,0 +1,49 @@
+"""The errors that end a run without a verdict, and the one that a launcher may raise."""
+
+import difflib
+import os
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+
+
+class Refused(Exception):
+    """Raised by a Python launcher for a derived shape that it does not serve."""
+
+
+class NoVerdict(Exception):
+    """The run cannot say whether the kernels hold. The message is for the user; the exit code is 2."""
+
+
+@dataclass(frozen=True)
+class Location:
+    file: Path
+    line: int
+
+    def __str__(self) -> str:
+        return f"{short_path(self.file)}:{self.line}"
+
+    def error(self, message: str) -> NoVerdict:
+        return NoVerdict(f"{self}: {message}")
+
+
+def short_path(path: Path | str) -> str:
+    """The path from the working folder, where it lies inside it."""
+    relative = os.path.relpath(path)
+    return str(path) if relative.startswith("..") else relative
+
+
+def closest(word: str, choices: Iterable[str]) -> str | None:
+    by_lower_case = {choice.lower(): choice for choice in choices}
+    matches = difflib.get_close_matches(word.lower(), by_lower_case, n=1, cutoff=0.6)
+    return by_lower_case[matches[0]] if matches else None
+
+
+def unknown(kind: str, word: str, choices: Iterable[str]) -> str:
+    """A message for a name that does not exist, with the likely fix."""
+    names = list(dict.fromkeys(choices))
+    if match := closest(word, names):
+        return f"unknown {kind} '{word}'; did you mean '{match}'?"
+    if not names:
+        return f"unknown {kind} '{word}'; there are none"
+    return f"unknown {kind} '{word}'; choose from {', '.join(names[:30])}{' ...' if len(names) > 30 else ''}"
