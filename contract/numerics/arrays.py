@@ -1,0 +1,49 @@
+"""Host and device arrays. Data decides where work runs, and CuPy is never imported unless the data is CuPy's."""
+
+import math
+import sys
+from typing import Any
+
+import numpy as np
+
+Array = Any  # a NumPy or a CuPy array
+Shape = tuple[int, ...]
+
+# The most float64 elements that one array may hold: 1 GiB on the host, 4 GiB on the device.
+HOST_ELEMENTS = 1 << 27
+DEVICE_ELEMENTS = 1 << 29
+
+
+def on_device(array: object) -> bool:
+    return hasattr(type(array), "__cuda_array_interface__")
+
+
+def module_of(*arrays: object) -> Any:
+    """CuPy if any of the arrays is on the device, else NumPy."""
+    return sys.modules["cupy"] if any(map(on_device, arrays)) else np
+
+
+def to_host(array: Array) -> np.ndarray:
+    return array.get() if on_device(array) else np.asarray(array)
+
+
+def moved(array: Array, xp: Any) -> Array:
+    """The array in the memory of array module `xp`."""
+    return to_host(array) if xp is np else xp.asarray(array)
+
+
+def capacity(xp: Any) -> int:
+    return HOST_ELEMENTS if xp is np else DEVICE_ELEMENTS
+
+
+def require_room(shape: Shape, xp: Any) -> None:
+    """Raises MemoryError before an array is made that the caller should split instead."""
+    if math.prod(shape) > capacity(xp):
+        place = "host" if xp is np else "device"
+        raise MemoryError(f"a float64 array of shape {tuple(shape)} is too large to hold on the {place}")
+
+
+def take_rows(array: Array, index: slice | np.ndarray) -> Array:
+    if isinstance(index, slice):
+        return array[index]
+    return array.take(moved(np.asarray(index, np.int64), module_of(array)), axis=0)

@@ -1,0 +1,173 @@
+"""Elementwise rules, written once in NumPy and run on the device as one kernel each.
+
+CuPy compiles a kernel for every ufunc, dtype and stride pattern that it meets, and makes a pass over memory for
+each. A `@fused` rule is instead traced into one small kernel that takes any strides, and scalars for any argument.
+"""
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from .arrays import Array, Shape, module_of, on_device, require_room
+from .tracing import C_TYPES, Table, trace
+
+MAX_AXES = 6
+BLOCK = 256
+
+_KERNEL = """
+struct Operand {{ char* data; double scalar; long long strides[{axes}]; }};
+struct Call {{ long long size, axes, shape[{axes}]; Operand operands[{count}]; }};
+
+template <typename T> __device__ T load(const Operand& a, long long offset) {{
+  return a.data ? *(const T*)(a.data + offset) : (T)a.scalar;
+}}
+__device__ double widen_float(unsigned bits) {{
+  double value;  // a plain cast would flush subnormals, because CuPy compiles with -ftz=true
+  asm("cvt.f64.f32 %0, %1;" : "=d"(value) : "f"(__uint_as_float(bits)));
+  return value;
+}}
+
+extern "C" __global__ void {name}(const Call call) {{
+  const unsigned i = blockIdx.x * blockDim.x + threadIdx.x;
+  if (i >= call.size) return;
+  long long offset[{count}] = {{}};
+  unsigned rest = i;
+#pragma unroll
+  for (int axis = 0; axis < {axes}; ++axis) {{  // innermost first
+    if (axis >= call.axes) break;
+    const unsigned outer = axis + 1 < call.axes ? rest / (unsigned)call.shape[axis] : 0;
+    const unsigned position = rest - outer * (unsigned)call.shape[axis];
+#pragma unroll
+    for (int a = 0; a < {count}; ++a) offset[a] += position * call.operands[a].strides[axis];
+    rest = outer;
+  }}
+  {body}
+}}
+"""
+
+_COUNT = """
+extern "C" __global__ void count_true(const bool* mask, long long size, unsigned long long* total) {
+  unsigned found = 0;
+  for (long long i = blockIdx.x * blockDim.x + threadIdx.x; i < size; i += gridDim.x * blockDim.x) found += mask[i];
+  for (int lanes = 16; lanes; lanes /= 2) found += __shfl_down_sync(~0u, found, lanes);
+  if (found && threadIdx.x % 32 == 0) atomicAdd(total, (unsigned long long)found);
+}
+"""
+
+
+def fused(rule: Callable[..., Any]) -> Callable[..., Any]:
+    """Decorates a branch-free rule over arrays, scalars and Tables, which returns an array or a tuple of them."""
+
+    @functools.wraps(rule)
+    def run(*args: Any) -> Any:
+        xp = module_of(*args)
+        if xp is not np:
+            return _launch(xp, rule, args)
+        with np.errstate(all="ignore"):
+            return rule(*args)
+
+    return run
+
+
+def kernel_source(rule: Callable[..., Any], kinds: Sequence[Any]) -> tuple[str, list[np.dtype], bool]:
+    """The CUDA source of a rule, the dtypes of its results, and whether it returns a tuple."""
+    lines, results, is_tuple = trace(rule, kinds)
+    for slot, result in enumerate(results, len(kinds)):
+        lines.append(f"(({C_TYPES[result.dtype.name]}*)call.operands[{slot}].data)[i] = {result.name};")
+    count = len(kinds) + len(results)
+    source = _KERNEL.format(
+        name=f"rule_{rule.__name__.strip('_')}", axes=MAX_AXES, count=count, body="\n  ".join(lines)
+    )
+    return source, [result.dtype for result in results], is_tuple
+
+
+@functools.cache
+def _compiled(xp: Any, rule: Callable[..., Any], kinds: tuple[Any, ...]) -> tuple[Any, list[np.dtype], bool]:
+    source, dtypes, is_tuple = kernel_source(rule, kinds)
+    # Separate multiplies and adds round as they do on the host.
+    return xp.RawKernel(source, f"rule_{rule.__name__.strip('_')}", options=("--fmad=false",)), dtypes, is_tuple
+
+
+def _kind(arg: Any) -> Any:
+    if isinstance(arg, Table):
+        return Table
+    if hasattr(arg, "dtype"):
+        return arg.dtype
+    return np.dtype(bool if isinstance(arg, bool) else np.float64)
+
+
+def _merged_axes(shape: Shape, strides: list[Shape]) -> tuple[list[int], list[list[int]]]:
+    """Sizes, and each operand's strides, innermost first, with axes joined wherever every operand allows it."""
+    sizes: list[int] = []
+    steps: list[list[int]] = []
+    for axis in reversed(range(len(shape))):
+        if shape[axis] == 1:
+            continue
+        step = [operand[axis] for operand in strides]
+        if sizes and step == [inner * sizes[-1] for inner in steps[-1]]:
+            sizes[-1] *= shape[axis]
+        else:
+            sizes.append(shape[axis])
+            steps.append(step)
+    return sizes, steps
+
+
+def _launch(xp: Any, rule: Callable[..., Any], args: Sequence[Any]) -> Any:
+    kernel, dtypes, is_tuple = _compiled(xp, rule, tuple(map(_kind, args)))
+    shape = np.broadcast_shapes(*(getattr(arg, "shape", ()) for arg in args))
+    require_room(shape, xp)
+    arrays = {
+        slot: xp.broadcast_to(xp.asarray(arg), shape)
+        for slot, arg in enumerate(args)
+        if on_device(arg) or getattr(arg, "shape", ()) != ()
+    }
+    sizes, steps = _merged_axes(shape, [array.strides for array in arrays.values()])
+    if len(sizes) > MAX_AXES:
+        return _launch(xp, rule, [arrays[slot].copy() if slot in arrays else arg for slot, arg in enumerate(args)])
+    results = [xp.empty(shape, dtype) for dtype in dtypes]
+
+    call = np.zeros((1 + len(args) + len(results), 2 + MAX_AXES), np.int64)  # the words of struct Call
+    size = math.prod(shape)
+    call[0, : 2 + len(sizes)] = size, len(sizes), *sizes
+    operands = call[1:]
+    for column, (slot, array) in enumerate(arrays.items()):
+        operands[slot, 0] = array.data.ptr
+        operands[slot, 2 : 2 + len(sizes)] = [step[column] for step in steps]
+    for slot, arg in enumerate(args):
+        if isinstance(arg, Table):
+            operands[slot, 0] = arg.on(xp).data.ptr
+        elif slot not in arrays:
+            operands.view(np.float64)[slot, 1] = arg
+    operands[len(args) :, 0] = [result.data.ptr for result in results]
+    if size:
+        by_value = call.reshape(-1).view([("words", np.int64, (call.size,))])
+        kernel((-(-size // BLOCK),), (BLOCK,), (by_value,))
+    return tuple(results) if is_tuple else results[0]
+
+
+@fused
+def _copy(array: Array) -> Array:
+    return array
+
+
+def contiguous(array: Array) -> Array:
+    if array.flags.c_contiguous:
+        return array
+    return _copy(array) if on_device(array) else np.ascontiguousarray(array)
+
+
+@functools.cache
+def _counter(xp: Any) -> Any:
+    return xp.RawKernel(_COUNT, "count_true")
+
+
+def count_true(mask: Array) -> int:
+    if not on_device(mask):
+        return int(np.count_nonzero(mask))
+    xp = module_of(mask)
+    total = xp.zeros(1, np.uint64)
+    _counter(xp)((1024,), (BLOCK,), (contiguous(mask), np.int64(mask.size), total))
+    return int(total.get()[0])
