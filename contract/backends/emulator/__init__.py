@@ -1,0 +1,11 @@
+"""Runs PTX on the CPU with an H100's bits, checking every memory access.
+
+`ptx` parses and flattens a kernel, `instructions` and `codegen` turn it into one resumable LLVM function a thread,
+`runtime` schedules the threads, and `llvm` compiles both.
+"""
+
+from .addresses import address
+from .program import DEFAULT_MAX_STEPS, Program
+from .results import Buffer, Fault, Hang, Outcome, Trap, Unsupported
+
+__all__ = ["DEFAULT_MAX_STEPS", "Buffer", "Fault", "Hang", "Outcome", "Program", "Trap", "Unsupported", "address"]

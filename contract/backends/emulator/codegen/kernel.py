@@ -1,0 +1,92 @@
+"""Drives the translation of one entry, from PTX text to an LLVM module."""
+
+from dataclasses import dataclass
+
+from ..instructions import suspends, translate
+from ..llvm.builder import Unit
+from ..llvm.records import fields, size_of
+from ..llvm.values import BOOL, PTR, S64
+from ..ptx.flow import BasicBlock, basic_blocks, live_across
+from ..ptx.fusion import fusable_sums, fuse
+from ..ptx.inline import flatten
+from ..ptx.pauses import insert_pauses
+from ..ptx.syntax import Function, Instruction, Module
+from ..results import Unsupported
+from ..runtime.state import EXITED, OUT_OF_STEPS, Machine, Thread
+from ..variables import Layout, ModuleVariables, aligned
+from .nans import unseen_nans
+from .operation import Operation
+from .registers import Registers
+from .thread import Listing, ThreadCode
+
+SYMBOL = "run_thread"
+_STEPS_PER_STOP = 8  # switching threads takes about as long as this many instructions
+_CLUSTER_DIRECTIVES = (".explicitcluster", ".reqnctapercluster", ".blocksareclusters")
+_FENCES = {"release", "acq_rel", "sc", "membar", "fence"}
+
+
+@dataclass(frozen=True)
+class Translation:
+    unit: Unit
+    listing: Listing
+    layout: Layout
+
+
+def translate_entry(module: Module, entry: Function, variables: ModuleVariables, may_fuse: bool) -> Translation:
+    for directive in _CLUSTER_DIRECTIVES:
+        if directive in entry.directives:
+            raise Unsupported(f"The cpu backend cannot run `{entry.name}`: it asks for clusters ({directive}).")
+    blocks = basic_blocks(flatten(module, entry))
+    uncertain = fusable_sums(blocks) if may_fuse else []
+    if uncertain:
+        fuse(blocks)
+    insert_pauses(blocks)
+
+    unit = Unit()
+    code = unit.function(SYMBOL, S64, [PTR, PTR], exported=True)
+    registers = Registers(code, blocks, live_across(blocks, suspends), aligned(size_of(Thread)))
+    function = ThreadCode(code, registers, Layout(variables, entry, registers.end))
+    function.unseen_nans = unseen_nans(blocks)
+    function.has_fences = any(_FENCES & {item.name, *item.modifiers} for block in blocks for item in block.instructions)
+    if uncertain:
+        function.listing.inexact["ptxas may fuse an unrounded mul with this add, or not"] = uncertain[0]
+    _generate(function, blocks)
+    return Translation(unit, function.listing, function.layout)
+
+
+def _generate(function: ThreadCode, blocks: list[BasicBlock]) -> None:
+    code = function.code
+    dispatch = code.label()
+    starts = [code.label() for _ in blocks]
+    function.labels = {label: starts[block.index] for block in blocks for label in block.labels}
+    loop_heads = {target for block in blocks for target in block.successors if target.index <= block.index}
+
+    code.store(function.field(Machine, "fuel"), function.fuel)
+    code.jump(dispatch)
+    for block in blocks:
+        code.begin(starts[block.index])
+        function.registers.forget()
+        steps = sum(_STEPS_PER_STOP if suspends(instruction) else 1 for instruction in block.instructions)
+        fuel = code.load(S64, function.fuel) - steps
+        code.store(fuel, function.fuel)
+        if block in loop_heads:
+            with code.when(fuel < 0, unlikely=True):
+                function.halt(OUT_OF_STEPS, block.instructions[0])
+        for instruction in block.instructions:
+            _generate_instruction(function, instruction)
+    function.leave(EXITED)
+
+    code.begin(dispatch)
+    code.switch(function.field(Thread, "resume"), [starts[0], *function.resume_labels], starts[0])
+    code.begin(function.leave_label)
+    code.store(code.load(S64, function.fuel), function.machine, fields(Machine)["fuel"][0])
+    code.ret(code.load(S64, function.key))
+
+
+def _generate_instruction(function: ThreadCode, instruction: Instruction) -> None:
+    op = Operation(function, instruction)
+    if instruction.guard is None:
+        translate(op)
+        return
+    with function.code.when(op.read(instruction.guard, BOOL)), function.registers.conditionally():
+        translate(op)

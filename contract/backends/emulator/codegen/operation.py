@@ -1,0 +1,110 @@
+"""One instruction as its translator sees it. A modifier that the translator does not take is an error."""
+
+from collections.abc import Callable, Collection
+
+from ..llvm.values import BOOL, U64, Type, Value
+from ..ptx.parser import literal_bits
+from ..ptx.syntax import TYPE_BITS, Address, Group, Immediate, Instruction, Name, Negated, Operand, Register, Variable
+from .special import special_register
+from .thread import ThreadCode
+
+SINK = Name("_")
+
+
+def storage_type(name: str) -> Type:
+    """How values of a PTX type are held. Formats that LLVM has no arithmetic for are plain bits."""
+    return Type("f" if name in ("f32", "f64") else "s" if name[0] == "s" else "u", TYPE_BITS[name])
+
+
+class Operation:
+    def __init__(self, function: ThreadCode, instruction: Instruction) -> None:
+        self.function, self.instruction = function, instruction
+        self.code = function.code
+        self.name = instruction.name
+        self.operands = instruction.operands
+        self.modifiers = list(instruction.modifiers)
+
+    # Modifiers
+
+    def option(self, choices: Collection[str], default: str = "") -> str:
+        """Takes the first modifier that is one of the choices."""
+        for index, modifier in enumerate(self.modifiers):
+            if modifier in choices:
+                return self.modifiers.pop(index)
+        return default
+
+    def flag(self, modifier: str) -> bool:
+        return bool(self.option((modifier,)))
+
+    def choice(self, choices: Collection[str]) -> str:
+        if chosen := self.option(choices):
+            return chosen
+        raise self.instruction.unsupported(f"it knows only the forms with .{', .'.join(choices)}")
+
+    def ignore(self, modifiers: Collection[str]) -> None:
+        """For hints that change no result."""
+        self.modifiers = [modifier for modifier in self.modifiers if modifier not in modifiers]
+
+    def type(self, choices: Collection[str] = TYPE_BITS) -> Type:
+        return storage_type(self.choice(choices))
+
+    def inexact(self, reason: str) -> None:
+        self.function.listing.inexact.setdefault(reason, self.instruction)
+
+    # Operands
+
+    def items(self, index: int) -> tuple[Operand, ...]:
+        operand = self.operands[index]
+        return operand.items if isinstance(operand, Group) else (operand,)
+
+    def sources(self, *types: Type) -> list[Value]:
+        """All the operands after the result."""
+        if len(self.operands) != 1 + len(types):
+            raise self.instruction.unsupported(f"{1 + len(types)} operands were expected")
+        return [self.read(operand, type) for operand, type in zip(self.operands[1:], types, strict=True)]
+
+    def read(self, operand: Operand, type: Type) -> Value:
+        """A register wider than the type gives its low bits."""
+        bits = Type("u", type.bits)
+        match operand:
+            case Register() if operand.bits == type.bits:
+                return self.function.registers.read(operand).view(type)
+            case Register() if operand.bits > type.bits > 1:
+                return self.function.registers.read(operand).unsigned.to(bits).view(type)
+            case Immediate():
+                number = int(operand.value != 0) if type == BOOL else literal_bits(operand, type.bits, type.kind == "f")
+                return self.code.constant(bits, number).view(type)
+            case Negated():
+                return ~self.read(operand.predicate, BOOL)
+            case Variable():
+                return self.code.constant(bits, self.function.layout.address_of(operand)).view(type)
+            case Address():
+                return (self.read(operand.base, bits) + operand.offset).view(type)
+            case Name():
+                return special_register(self.function, self.instruction, operand.text).to(U64).to(bits).view(type)
+            case Group((only,)):
+                return self.read(only, type)
+        raise self.instruction.unsupported(f"an operand does not have {type.bits} bits")
+
+    def write(self, operand: Operand, value: Value) -> None:
+        """A register wider than the value gets it extended, by its sign if it has one."""
+        if isinstance(operand, Group) and len(operand.items) == 1:
+            operand = operand.items[0]
+        if operand == SINK:
+            return
+        if not isinstance(operand, Register) or operand.bits < value.type.bits:
+            raise self.instruction.unsupported(f"its result needs a register of {value.type.bits} bits")
+        if operand.bits > value.type.bits:
+            value = (value.unsigned if value.type.kind == "f" else value).to(Type("u", operand.bits))
+        self.function.registers.write(operand, value)
+
+    def result(self, *values: Value) -> None:
+        """Writes the first operand. Of a pair such as `value|predicate`, the second is optional."""
+        if len(self.items(0)) > len(values):
+            raise self.instruction.unsupported("it has too many results")
+        for operand, value in zip(self.items(0), values, strict=False):
+            self.write(operand, value)
+
+    def compute(self, formula: Callable[..., Value], *arguments: Value, variant: str = "") -> None:
+        """Sets the result by a formula that is the same wherever this opcode and variant appear."""
+        self.result(self.code.shared_code(self.instruction.opcode + variant, formula, *arguments))

@@ -1,0 +1,104 @@
+"""The function being generated: its fields, its stops, and what the launch will need to know about it."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from ..llvm.builder import Builder, Routine
+from ..llvm.native import routine
+from ..llvm.records import fields
+from ..llvm.values import S64, U32, Value
+from ..ptx.syntax import Instruction, Label, Register
+from ..runtime.state import EXIT, HALTED, LANES, MAX_SITES, Machine, Thread, halt
+from ..variables import Layout
+from .registers import Registers
+
+ROW_BYTES = 4 * LANES
+
+
+@dataclass(frozen=True)
+class StopEntry:
+    kind: int
+    handler: Routine | None = None
+    variant: int = 0
+    pairs_with: object = None  # lanes meet at stops that are equal in this too
+
+
+@dataclass
+class Listing:
+    """What the numbers in the generated code stand for."""
+
+    stops: list[StopEntry] = field(default_factory=lambda: [StopEntry(EXIT)])
+    resumes: list[Instruction] = field(default_factory=list)  # where a thread waits, by its `resume` less one
+    sites: list[Instruction] = field(default_factory=list)
+    tables: list[str] = field(default_factory=list)
+    inexact: dict[str, Instruction] = field(default_factory=dict)  # each reason, and where it first applies
+
+
+class ThreadCode:
+    def __init__(self, code: Builder, registers: Registers, layout: Layout) -> None:
+        self.code, self.registers, self.layout = code, registers, layout
+        self.thread, self.machine = code.parameters
+        self.listing = Listing()
+        self.labels: dict[Label, str] = {}
+        self.unseen_nans: set[Register] = set()
+        self.has_fences = False
+        self.fuel, self.key = code.variable(S64), code.variable(S64)
+        self.resume_labels: list[str] = []
+        self.leave_label = code.label()
+
+    def field(self, record: type, name: str, base: Value | None = None) -> Value:
+        base = base if base is not None else self.machine if record is Machine else self.thread
+        return self.code.load(S64, base, fields(record)[name][0])
+
+    def set_field(self, name: str, value: Value) -> None:
+        self.code.store(value, self.thread, fields(Thread)[name][0])
+
+    def call(self, function: Callable[..., Any], *arguments: Value | int) -> Value:
+        """Calls a function of the runtime, with the thread as its first argument."""
+        numbers = [item.to(S64) if isinstance(item, Value) else self.code.constant(S64, item) for item in arguments]
+        return self.code.call(routine(function), S64, self.thread.to(S64), *numbers)
+
+    def site(self, instruction: Instruction) -> int:
+        """The number by which reports name an instruction."""
+        sites = self.listing.sites
+        if not sites or sites[-1] is not instruction:
+            sites.append(instruction)
+        if len(sites) > MAX_SITES:
+            raise instruction.unsupported(f"the kernel has more than {MAX_SITES:,} memory instructions")
+        return len(sites) - 1
+
+    def table(self, name: str) -> Value:
+        tables = self.listing.tables
+        if name not in tables:
+            tables.append(name)
+        return self.code.load(S64, self.field(Machine, "tables"), 8 * tables.index(name))
+
+    def leave(self, key: Value | int) -> None:
+        self.code.store(self.code.constant(S64, key) if isinstance(key, int) else key, self.key)
+        self.code.jump(self.leave_label)
+
+    def halt(self, event: int, instruction: Instruction, extra: Value | int = 0) -> None:
+        self.call(halt, event, self.site(instruction), extra)
+        self.leave(HALTED)
+
+    def stop(self, instruction: Instruction, entry: StopEntry, detail: Value, operands: Sequence[Value] = ()) -> None:
+        """Puts operands in the exchange and returns to the scheduler. The code that follows runs on resumption."""
+        code, listing = self.code, self.listing
+        if operands:
+            column = self.field(Thread, "exchange")
+            for index, operand in enumerate(operands):
+                code.store(operand.unsigned.to(U32), column, index * ROW_BYTES)
+        if entry not in listing.stops:
+            listing.stops.append(entry)
+        listing.resumes.append(instruction)
+        self.set_field("resume", code.constant(S64, len(listing.resumes)))
+        self.leave(detail.unsigned.to(S64) | listing.stops.index(entry) << 32)
+        self.resume_labels.append(code.label())
+        code.begin(self.resume_labels[-1])
+        self.registers.forget()
+
+    def results(self, *rows: int) -> list[Value]:
+        """This lane's words of the exchange, after a stop."""
+        column = self.field(Thread, "exchange")
+        return [self.code.load(U32, column, row * ROW_BYTES) for row in rows]

@@ -1,0 +1,88 @@
+"""Branches, barriers, traps and the calls that the driver provides."""
+
+from ..addresses import LOCAL
+from ..codegen.access import pointer_to
+from ..codegen.operation import Operation
+from ..codegen.thread import StopEntry
+from ..llvm.values import BOOL, U32, U64
+from ..ptx.flow import branch_targets
+from ..runtime import barriers
+from ..runtime.state import ASSERTED, BARRIER, BARRIERS, EXITED, PAUSE, READS, TRAPPED, WRITES, print_formatted
+from .table import instruction
+
+
+@instruction("bra")
+def branch(op: Operation) -> None:
+    op.flag("uni")
+    (target,) = branch_targets(op.instruction)
+    op.code.jump(op.function.labels[target])
+
+
+@instruction("brx")
+def branch_by_index(op: Operation) -> None:
+    op.ignore(("idx", "uni"))
+    outside = op.code.label()
+    labels = [op.function.labels[target] for target in branch_targets(op.instruction)]
+    op.code.switch(op.read(op.operands[0], U32), labels, outside)
+    op.code.begin(outside)
+    op.function.halt(TRAPPED, op.instruction)
+
+
+@instruction("ret", "exit")
+def exit_thread(op: Operation) -> None:
+    op.flag("uni")
+    op.function.leave(EXITED)
+
+
+@instruction("trap")
+def trap(op: Operation) -> None:
+    op.function.halt(TRAPPED, op.instruction)
+
+
+@instruction("assertfail")
+def fail_assertion(op: Operation) -> None:
+    text = op.code.load(U64, pointer_to(op, op.operands[0], LOCAL, 8, READS))
+    op.function.halt(ASSERTED, op.instruction, text)
+    op.code.begin(op.code.label())
+
+
+@instruction("printf")
+def print_values(op: Operation) -> None:
+    *result, text, values = op.operands
+    arguments = (op.code.load(U64, pointer_to(op, slot, LOCAL, 8, READS)) for slot in (text, values))
+    count = op.function.call(print_formatted, *arguments)
+    for slot in result:
+        op.code.store(count.to(U32), pointer_to(op, slot, LOCAL, 4, WRITES))
+
+
+@instruction("pause", stops=True)
+def pause(op: Operation) -> None:
+    op.function.stop(op.instruction, StopEntry(PAUSE), op.code.constant(U32, 0))
+
+
+@instruction("nanosleep", "griddepcontrol")
+def no_effect(op: Operation) -> None:
+    """A sleep in a loop has a pause before it, and launches never overlap."""
+    op.ignore(("u32", "launch_dependents", "wait"))
+
+
+@instruction("bar", "barrier", stops=True)
+def barrier(op: Operation) -> None:
+    if op.flag("cluster"):
+        raise op.instruction.unsupported("thread-block clusters are not emulated")
+    op.ignore(("cta", "aligned"))
+    action = op.choice(("sync", "arrive", "red"))
+    operands = op.operands[1:-1] if action == "red" else op.operands
+    detail = op.read(operands[0], U32) & (BARRIERS - 1)
+    if len(operands) > 1:
+        detail |= (op.read(operands[1], U32) & 0xFFF) << barriers.COUNT_SHIFT
+    if action != "red":
+        variant = barriers.SYNC if action == "sync" else barriers.ARRIVE
+        op.function.stop(op.instruction, StopEntry(BARRIER, variant=variant), detail)
+        return
+    reduction = op.choice(("popc", "and", "or"))
+    op.choice(("u32" if reduction == "popc" else "pred",))
+    vote = op.read(op.operands[-1], BOOL)
+    op.function.stop(op.instruction, StopEntry(BARRIER, variant=barriers.REDUCE), detail, [vote])
+    votes, voters = op.function.results(0, 1)
+    op.result(votes if reduction == "popc" else votes.eq(voters) if reduction == "and" else votes.ne(0))

@@ -1,0 +1,151 @@
+"""cvt, between all integer and float types."""
+
+import operator
+from collections.abc import Callable
+
+from ..codegen.operation import Operation, storage_type
+from ..formats import DOUBLE, FORMATS, SINGLE, TF32, narrow, sum_to_odd, widen
+from ..llvm.values import F32, F64, S32, S64, U32, U64, Type, Value, pack
+from .arithmetic import QUIET_BIT, ROUNDINGS, Arithmetic, double_nan, in_host_mode
+from .table import INTEGERS, instruction
+
+_INTEGERS = ("u8", "s8", *INTEGERS)
+_SCALARS = ("f16", "bf16", "f32", "f64")
+_PAIRS = ("f16x2", "bf16x2", "e4m3x2", "e5m2x2")
+_TO_INTEGRAL = {"rni": "rint", "rzi": "trunc", "rmi": "floor", "rpi": "ceil"}
+
+Formula = Callable[[Value], Value]
+
+
+@instruction("cvt")
+def convert(op: Operation) -> None:
+    target, source = op.choice(_INTEGERS + _SCALARS), op.choice(_INTEGERS + _SCALARS)
+    if source in _INTEGERS:
+        build = _between_integers if target in _INTEGERS else _integer_to_float
+    else:
+        build = _float_to_integer if target in _INTEGERS else _between_floats
+    op.compute(build(op, target, source), *op.sources(storage_type(source)))
+
+
+def _between_integers(op: Operation, target: str, source: str) -> Formula:
+    to, saturates = storage_type(target), op.flag("sat")
+
+    def formula(value: Value) -> Value:
+        if saturates:
+            value = value.max(max(to.lowest, value.type.lowest)).min(min(to.highest, value.type.highest))
+        return value.to(to)
+
+    return formula
+
+
+def _integer_to_float(op: Operation, target: str, source: str) -> Formula:
+    op.flag("ftz")  # no integer is subnormal
+    math = Arithmetic(target, op.choice(ROUNDINGS), sat=op.flag("sat"), any_nan=True)
+
+    def formula(value: Value) -> Value:
+        if math.rounding == "rn" and math.format in (SINGLE, DOUBLE):
+            return math.encode(value.to(math.storage))
+        if value.type.bits < 64:
+            return math.encode(value.to(F64))
+        high, low = (value >> 32).signed.to(F64) * 2.0**32, (value & 0xFFFFFFFF).signed.to(F64)
+        if math.format == DOUBLE:
+            return math.encode(value.eq(0).select(0.0, in_host_mode(math.rounding, operator.add, high, low)))
+        return math.encode(sum_to_odd(high, low))
+
+    return formula
+
+
+def _float_to_integer(op: Operation, target: str, source: str) -> Formula:
+    op.flag("sat")  # it always saturates
+    to, rounding = storage_type(target), _TO_INTEGRAL[op.choice(_TO_INTEGRAL)]
+    math = Arithmetic(source, ftz=op.flag("ftz") and source == "f32")
+
+    def formula(register: Value) -> Value:
+        number = math.decode(register).intrinsic(rounding)
+        value = number.code.call(f"llvm.fpto{to.kind}i.sat.{to.suffix}.{number.type.suffix}", to, number)
+        return number.is_nan().select(1 << (to.bits - 1), value) if source == "f64" or to.bits == 64 else value
+
+    return formula
+
+
+def _between_floats(op: Operation, target: str, source: str) -> Formula:
+    ftz, integral, finite = op.flag("ftz"), op.option(_TO_INTEGRAL), op.flag("satfinite")
+    before = Arithmetic(source, ftz=ftz and source == "f32")
+    after = Arithmetic(target, op.option(ROUNDINGS, "rn"), ftz and target == "f32", op.flag("sat"), op.flag("relu"))
+    changes_nothing = not (ftz or integral or after.sat)
+
+    def formula(register: Value) -> Value:
+        original = number = before.decode(register)
+        if integral:
+            number = number.intrinsic(_TO_INTEGRAL[integral])
+        if target == "f32" and source in ("bf16", "f32") and changes_nothing:
+            return number
+        if finite:
+            return _to_narrow(number, target, after.rounding, after.relu, finite)
+        if target == "f64":
+            number = double_nan(number, original) if source == "f64" else _to_double(number)
+        elif source == "f64" and target == "f32" and not after.sat:
+            return number.is_nan().select(_nan_to_single(number), after.encode(after.flush_tiny(number)))
+        return after.encode(number)
+
+    return formula
+
+
+def _to_double(single: Value) -> Value:
+    """A NaN keeps its sign and payload, whatever the host would do."""
+    nan = (single.view(S32).to(S64) << 29) | (DOUBLE.exponent_mask | QUIET_BIT)
+    return single.is_nan().select(nan.view(F64), single.to(F64))
+
+
+def _nan_to_single(double: Value) -> Value:
+    bits = double.view(U64)
+    return (((bits >> 32).to(U32) & SINGLE.sign) | ((bits >> 29).to(U32) & 0x3FFFFF) | 0x7FC00000).view(F32)
+
+
+def _to_narrow(number: Value, name: str, rounding: str, relu: bool, finite: bool) -> Value:
+    format = FORMATS[name]
+    if relu:
+        number = (number <= 0.0).select(0.0, number)
+    return narrow(number, format, rounding, finite).to(Type("u", format.bits))
+
+
+@instruction("cvt", having=_PAIRS)
+def convert_pair(op: Operation) -> None:
+    target, source = op.choice(_PAIRS).removesuffix("x2"), op.choice(("f32", *_PAIRS)).removesuffix("x2")
+    rounding, relu, finite = op.choice(("rn", "rz")), op.flag("relu"), op.flag("satfinite")
+    pair = Type("u", 2 * FORMATS[source].bits)
+
+    def formula(*registers: Value) -> Value:
+        # Of two f32 operands, the first goes to the upper half.
+        codes = pack(registers[::-1]).view(Type("u", FORMATS[source].bits))
+        return _to_narrow(widen(codes, FORMATS[source]), target, rounding, relu, finite).view(
+            Type("u", 2 * FORMATS[target].bits)
+        )
+
+    op.compute(formula, *(op.sources(F32, F32) if source == "f32" else op.sources(pair)))
+
+
+@instruction("cvt", having=("tf32",))
+def convert_to_tf32(op: Operation) -> None:
+    op.choice(("tf32",))
+    op.choice(("f32",))
+    rounding, relu, finite = op.choice(("rna", "rn", "rz")), op.flag("relu"), op.flag("satfinite")
+
+    def formula(number: Value) -> Value:
+        if rounding != "rna":
+            return narrow((number <= 0.0).select(0.0, number) if relu else number, TF32, rounding, finite) << 13
+        bits = number.view(U32)
+        rounded = (abs(number) < float("inf")).select(bits + 0x1000, bits) & ~0x1FFF
+        return abs(rounded.view(F32)).eq(float("inf")).select(rounded - 0x2000, rounded) if finite else rounded
+
+    op.compute(formula, *op.sources(F32))
+
+
+@instruction("cvt", having=("pack",))
+def pack_saturated(op: Operation) -> None:
+    op.ignore(("pack", "sat", "s32", "b32"))
+    name = op.choice([kind + bits for kind in "us" for bits in ("2", "4", "8", "16")])
+    part = Type(name[0], int(name[1:]))
+    high, low, *rest = op.sources(S32, S32, *[S32] * (part.bits < 16))
+    packed = pack([value.max(part.lowest).min(part.highest).to(part) for value in (low, high)]).to(U32)
+    op.result(packed | (rest[0] << 2 * part.bits) if rest else packed)

@@ -1,0 +1,133 @@
+"""Loads, stores, address conversion and cp.async."""
+
+from ..addresses import GLOBAL, SHARED, generic_base
+from ..codegen.access import address_of, describe, pointer_to, state_space
+from ..codegen.operation import Operation
+from ..llvm.values import BOOL, S64, U32, U64, Type, Value
+from ..ptx.syntax import Immediate, Negated, Register
+from ..runtime.copies import issue_copy, wait_for_copies
+from ..runtime.races import acquire, publish
+from ..runtime.state import READS, STRONG, WRITES, Thread
+from .table import instruction
+
+SCOPES = ("cta", "cluster", "gpu", "sys")
+_CACHE_HINTS = (
+    *("ca", "cg", "cs", "lu", "cv", "wb", "wt", "nc", "weak", "L1::no_allocate", "L2::64B", "L2::128B", "L2::256B"),
+    *(f"L{level}::evict_{rule}" for level in (1, 2) for rule in ("normal", "unchanged", "first", "last")),
+)
+
+
+def ordering(op: Operation) -> str:
+    """Takes the modifiers that concern caches and ordering. Threads run one at a time, so only races depend on them."""
+    op.ignore(_CACHE_HINTS + SCOPES)
+    if op.flag("L2::cache_hint"):
+        op.operands = op.operands[:-1]
+    return op.option(("volatile", "relaxed", "acquire", "release", "acq_rel"))
+
+
+def before_access(op: Operation, order: str) -> None:
+    if order in ("release", "acq_rel"):
+        op.function.call(publish)
+
+
+def after_strong_read(op: Operation) -> None:
+    if op.function.has_fences:
+        op.function.call(acquire)
+
+
+def vector_length(op: Operation, operand: int, type: Type) -> int:
+    count = int(op.option(("v2", "v4", "v8"), "v1")[1])
+    if count != len(op.items(operand)) or count * type.bits > 128 or type == BOOL:
+        raise op.instruction.unsupported("its vector has the wrong length, or more than 16 bytes")
+    return count
+
+
+@instruction("ld", "ldu")
+def load(op: Operation) -> None:
+    order, space, type = ordering(op), state_space(op), op.type()
+    count, size = vector_length(op, 0, type), type.bits // 8
+    pointer = pointer_to(op, op.operands[1], space, count * size, READS | (STRONG if order else 0))
+    op.result(*(op.code.load(type, pointer, index * size) for index in range(count)))
+    if order:
+        after_strong_read(op)
+
+
+@instruction("st")
+def store(op: Operation) -> None:
+    order, space, type = ordering(op), state_space(op), op.type()
+    count, size = vector_length(op, 1, type), type.bits // 8
+    values = [op.read(item, type) for item in op.items(1)]
+    before_access(op, order)
+    pointer = pointer_to(op, op.operands[0], space, count * size, WRITES | (STRONG if order else 0), values)
+    for index, value in enumerate(values):
+        op.code.store(value, pointer, index * size)
+
+
+@instruction("membar", "fence")
+def fence(op: Operation) -> None:
+    op.ignore(("gl", "sc", "acq_rel", "acquire", "release", *SCOPES))
+    op.function.call(publish)
+
+
+@instruction("prefetch", "prefetchu")
+def prefetch(op: Operation) -> None:
+    """Has no effect on results, and may name any address."""
+    op.ignore(("global", "local", "L1", "L2", *_CACHE_HINTS))
+
+
+@instruction("createpolicy")
+def create_cache_policy(op: Operation) -> None:
+    """The policy is opaque, and only ever a hint."""
+    op.ignore(("fractional", "range", "global", "b64", *_CACHE_HINTS))
+    op.result(op.code.constant(U64, 0))
+
+
+def _named_space(op: Operation) -> int:
+    space = state_space(op)
+    if space is None:
+        raise op.instruction.unsupported("it names no known state space")
+    return space
+
+
+@instruction("cvta")
+def convert_address(op: Operation) -> None:
+    to_space, space = op.flag("to"), _named_space(op)
+    (address,) = op.sources(op.type(("u64",)))
+    if space == GLOBAL:
+        op.result(address)
+    else:
+        op.result(address - generic_base(space) if to_space else address + generic_base(space))
+
+
+@instruction("isspacep")
+def is_in_space(op: Operation) -> None:
+    space = _named_space(op)
+    window = op.sources(U64)[0] >> 32
+    op.result(window - 1 >= 4 if space == GLOBAL else window.eq(space))
+
+
+@instruction("cp", having=("ca", "cg"))
+def copy_async(op: Operation) -> None:
+    ordering(op)
+    op.choice(("async",))
+    if (state_space(op), state_space(op)) != (SHARED, GLOBAL):
+        raise op.instruction.unsupported("it must copy from global to shared memory")
+    target, source, size, *limit = op.operands
+    if not isinstance(size, Immediate) or size.value not in (4, 8, 16):
+        raise op.instruction.unsupported("it must copy 4, 8 or 16 bytes")
+    used: Value = op.code.constant(U32, size.value)
+    for operand in limit:  # either a byte count, or a predicate that means "none"
+        is_predicate = isinstance(operand, Negated) or (isinstance(operand, Register) and operand.bits == 1)
+        used = op.read(operand, BOOL).select(0, used) if is_predicate else op.read(operand, U32)
+    access = describe(op, GLOBAL, size.value, 0)
+    op.function.call(issue_copy, address_of(op, target, SHARED), address_of(op, source, GLOBAL), used, access)
+
+
+@instruction("cp")
+def commit_or_wait(op: Operation) -> None:
+    op.choice(("async",))
+    action = op.choice(("commit_group", "wait_group", "wait_all"))
+    if action != "wait_group":
+        op.function.set_field("copy_group", op.function.field(Thread, "copy_group") + 1)
+    if action != "commit_group":
+        op.function.call(wait_for_copies, op.read(op.operands[0], S64) if action == "wait_group" else 0)

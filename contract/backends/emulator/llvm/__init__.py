@@ -1,0 +1,1 @@
+"""Writing, compiling and loading LLVM IR. Nothing here knows about PTX."""

@@ -1,0 +1,227 @@
+"""Compiles a small subset of Python to LLVM IR, so that the scheduler and the checks read as ordinary code.
+
+Every value is a signed 64-bit integer: an int, a bool, or the address of a record or array (see `records`).
+The statements are assignment, `if`, `while`, `for` over a `range`, `break`, `continue` and `return`.
+Arithmetic wraps, shift counts are taken modulo 64, and `//` and `%` are for positive numbers.
+"""
+
+import ast
+import inspect
+import operator
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeVar, get_origin, get_type_hints
+
+from .builder import Builder, Routine, Unit
+from .records import Pointer, element_of, fields, size_of
+from .values import S64, Type, Value
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+_OPERATORS: dict[type, Callable[[Value, Value], Value]] = {
+    ast.Add: operator.add,
+    ast.Sub: operator.sub,
+    ast.Mult: operator.mul,
+    ast.FloorDiv: operator.truediv,
+    ast.Mod: operator.mod,
+    ast.BitAnd: operator.and_,
+    ast.BitOr: operator.or_,
+    ast.BitXor: operator.xor,
+    ast.LShift: lambda value, count: value << (count & 63),
+    ast.RShift: lambda value, count: value >> (count & 63),
+    ast.Eq: Value.eq,
+    ast.NotEq: Value.ne,
+    ast.Lt: operator.lt,
+    ast.LtE: operator.le,
+    ast.Gt: operator.gt,
+    ast.GtE: operator.ge,
+}
+_PRIMITIVES: dict[Callable[..., Any], Callable[..., Value]] = {min: Value.min, max: Value.max}
+
+
+def primitive(emit: Callable[..., Value]) -> Callable[[F], F]:
+    """Declares a function whose native code is whatever `emit` writes."""
+
+    def register(declaration: F) -> F:
+        _PRIMITIVES[declaration] = emit
+        return declaration
+
+    return register
+
+
+def routine(function: Callable[..., Any]) -> Routine:
+    """A Python function, with all that it calls, as native code."""
+    return Routine(function.__name__, lambda unit: _Compiler(unit, function, exported=True).compile())
+
+
+class _Typed(NamedTuple):
+    value: Value
+    kind: Any = int
+
+
+class _Place(NamedTuple):
+    pointer: Value
+    kind: Any
+    stored: Type = S64
+
+
+class _Compiler:
+    def __init__(self, unit: Unit, function: Callable[..., Any], exported: bool = False) -> None:
+        self.function = function
+        self.hints = get_type_hints(function)
+        self.names = list(inspect.signature(function).parameters)
+        self.code: Builder = unit.function(function.__name__, S64, [S64] * len(self.names), exported=exported)
+        self.locals: dict[str, _Place] = {}
+        self.loops: list[tuple[str, str]] = []  # where `continue` and `break` go
+
+    def compile(self) -> None:
+        for name, value in zip(self.names, self.code.parameters, strict=True):
+            self.assign(ast.Name(name), _Typed(value, self.hints[name]))
+        (definition,) = ast.parse(inspect.getsource(self.function)).body
+        assert isinstance(definition, ast.FunctionDef)
+        self.statements(definition.body)
+        self.code.ret(self.code.constant(S64, 0))
+
+    def statements(self, nodes: list[ast.stmt]) -> None:
+        for node in nodes:
+            self.statement(node)
+
+    def statement(self, node: ast.stmt) -> None:
+        code = self.code
+        match node:
+            case ast.Expr(ast.Constant()):
+                pass
+            case ast.Expr(value):
+                self.evaluate(value)
+            case ast.Assign(targets, value):
+                result = self.evaluate(value)
+                for target in targets:
+                    self.assign(target, result)
+            case ast.AugAssign(target, operation, value):
+                self.assign(target, self.evaluate(ast.BinOp(target, operation, value)))
+            case ast.Return(value):
+                code.ret(self.evaluate(value or ast.Constant(0)).value)
+            case ast.If(test, body, otherwise):
+                after = code.label()
+                with code.when(self.evaluate(test).value.ne(0)):
+                    self.statements(body)
+                    code.jump(after)
+                self.statements(otherwise)
+                code.begin(after)
+            case ast.While(test, body, []):
+                self.loop(lambda: self.evaluate(test).value.ne(0), body, lambda: None)
+            case ast.For(target, ast.Call(ast.Name("range"), bounds), body, []) if len(bounds) <= 2:
+                start, stop = [self.evaluate(bound) for bound in [ast.Constant(0), *bounds]][-2:]
+                self.assign(target, start)
+                advance = ast.BinOp(target, ast.Add(), ast.Constant(1))
+                self.loop(
+                    lambda: self.evaluate(target).value < stop.value,
+                    body,
+                    lambda: self.assign(target, self.evaluate(advance)),
+                )
+            case ast.Continue() | ast.Break():
+                code.jump(self.loops[-1][isinstance(node, ast.Break)])
+            case _:
+                raise SyntaxError(f"not native: {ast.unparse(node)}")
+
+    def loop(self, test: Callable[[], Value], body: list[ast.stmt], advance: Callable[[], None]) -> None:
+        code = self.code
+        top, following, after = code.label(), code.label(), code.label()
+        code.begin(top)
+        with code.when(test()):
+            self.loops.append((following, after))
+            self.statements(body)
+            self.loops.pop()
+            code.begin(following)
+            advance()
+            code.jump(top)
+        code.begin(after)
+
+    def assign(self, target: ast.expr, result: _Typed) -> None:
+        if isinstance(target, ast.Name) and target.id not in self.locals:
+            self.locals[target.id] = _Place(self.code.variable(S64), result.kind)
+        place = self.place(target)
+        self.code.store(result.value.to(place.stored), place.pointer)
+
+    def place(self, node: ast.expr) -> _Place:
+        match node:
+            case ast.Name(name):
+                return self.locals[name]
+            case ast.Attribute(owner, name):
+                record = self.evaluate(owner)
+                offset, kind = fields(record.kind)[name]
+                return _Place(self.code.offset(record.value, offset), kind)
+            case ast.Subscript(owner, index):
+                array = self.evaluate(owner)
+                kind, size = element_of(array.kind)
+                pointer = self.code.offset(array.value, self.evaluate(index).value * size)
+                return _Place(pointer, kind, Type("u", 8 * size))
+        raise SyntaxError(f"not native: {ast.unparse(node)}")
+
+    def evaluate(self, node: ast.expr) -> _Typed:
+        code = self.code
+        match node:
+            case ast.Constant(int(number)):
+                return _Typed(code.constant(S64, number))
+            case ast.Name(name) if name not in self.locals:
+                return _Typed(code.constant(S64, self.outside(node)))
+            case ast.Attribute(owner, "address"):
+                return _Typed(self.evaluate(owner).value)
+            case ast.Name() | ast.Attribute() | ast.Subscript():
+                place = self.place(node)
+                if isinstance(node, ast.Subscript) and place.kind is not int:  # records lie in the array itself
+                    return _Typed(place.pointer.to(S64), place.kind)
+                return _Typed(code.load(place.stored, place.pointer).to(S64), place.kind)
+            case ast.BinOp(left, operation, right) | ast.Compare(left, [operation], [right]):
+                return _Typed(
+                    _OPERATORS[type(operation)](self.evaluate(left).value, self.evaluate(right).value).to(S64)
+                )
+            case ast.UnaryOp(unary, operand):
+                value = self.evaluate(operand).value
+                return _Typed(
+                    value.eq(0).to(S64)
+                    if isinstance(unary, ast.Not)
+                    else ~value
+                    if isinstance(unary, ast.Invert)
+                    else -value
+                )
+            case ast.BoolOp(logic, [first, *rest]):
+                others = rest[0] if len(rest) == 1 else ast.BoolOp(logic, rest)
+                if isinstance(logic, ast.And):
+                    return self.choose(first, others, ast.Constant(0))
+                return self.choose(first, ast.Constant(1), others)
+            case ast.IfExp(test, if_true, if_false):
+                return self.choose(test, if_true, if_false)
+            case ast.Call(callee, arguments, []):
+                return self.call(self.outside(callee), arguments)
+        raise SyntaxError(f"not native: {ast.unparse(node)}")
+
+    def choose(self, test: ast.expr, if_true: ast.expr, if_false: ast.expr) -> _Typed:
+        code = self.code
+        result, after = code.variable(S64), code.label()
+        with code.when(self.evaluate(test).value.ne(0)):
+            code.store(self.evaluate(if_true).value, result)
+            code.jump(after)
+        other = self.evaluate(if_false)
+        code.store(other.value, result)
+        code.begin(after)
+        return _Typed(code.load(S64, result), other.kind)
+
+    def outside(self, node: ast.expr) -> Any:
+        """A constant, class or function of the module."""
+        if isinstance(node, ast.Subscript):
+            return self.outside(node.value)[self.outside(node.slice)]
+        assert isinstance(node, ast.Name)
+        return (self.function.__builtins__ | self.function.__globals__)[node.id]  # type: ignore[attr-defined]
+
+    def call(self, callee: Any, nodes: list[ast.expr]) -> _Typed:
+        if callee is size_of:
+            return _Typed(self.code.constant(S64, size_of(self.outside(nodes[0]))))
+        arguments = [self.evaluate(node).value for node in nodes]
+        if callee in _PRIMITIVES:
+            return _Typed(_PRIMITIVES[callee](*arguments))
+        if not inspect.isfunction(callee):
+            assert issubclass(get_origin(callee) or callee, Pointer)
+            return _Typed(arguments[0], callee)
+        if callee.__name__ not in self.code.unit.functions:
+            _Compiler(self.code.unit, callee).compile()
+        return _Typed(self.code.call(callee.__name__, S64, *arguments), get_type_hints(callee)["return"])

@@ -1,0 +1,123 @@
+"""Fuses multiplies into adds as ptxas does, where neither names a rounding mode.
+
+The rule was fitted to an H100's results. A product is fused if all its uses, seen through `neg` and `mov`, are
+unrounded adds or subtractions in its basic block. Between two products, an add takes the one with fewer uses, then
+its first operand. ptxas departs from the rule now and then, so a kernel with such pairs is reported as inexact.
+"""
+
+from dataclasses import dataclass, field, replace
+
+from .flow import BasicBlock, live_out
+from .syntax import Instruction, Operand, Register
+
+_FLOATS = {"f32", "f64", "f16", "f16x2", "bf16", "bf16x2"}
+_ROUNDINGS = {"rn", "rz", "rm", "rp"}
+
+
+@dataclass(eq=False)
+class _Product:
+    multiply: Instruction
+    uses: int = 0
+    fusable: bool = True
+    factors: list[Operand] = field(default_factory=list)  # copies, since the originals may be overwritten
+
+
+@dataclass(frozen=True)
+class _Term:
+    product: _Product
+    negated: bool
+
+
+def _is_unrounded(instruction: Instruction, *names: str) -> bool:
+    modifiers = instruction.modifiers
+    return instruction.name in names and not _FLOATS.isdisjoint(modifiers) and _ROUNDINGS.isdisjoint(modifiers)
+
+
+def _is_product(instruction: Instruction) -> bool:
+    return _is_unrounded(instruction, "mul") and "sat" not in instruction.modifiers and len(instruction.operands) == 3
+
+
+def _is_sum(instruction: Instruction) -> bool:
+    return _is_unrounded(instruction, "add", "sub") and len(instruction.operands) == 3
+
+
+def _is_copy(instruction: Instruction) -> bool:
+    is_plain = len(instruction.operands) == 2 and all(isinstance(item, Register) for item in instruction.operands)
+    return is_plain and (instruction.name == "mov" or _is_unrounded(instruction, "neg"))
+
+
+def fusable_sums(blocks: list[BasicBlock]) -> list[Instruction]:
+    """The unrounded adds that may be given an unrounded product, in whichever block."""
+    instructions = [instruction for block in blocks for instruction in block.instructions]
+    products = {register for item in instructions if _is_product(item) for register in item.written()}
+    copies = [item for item in instructions if _is_copy(item)]
+    while more := {r for item in copies if item.operands[1] in products for r in item.written()} - products:
+        products |= more
+    return [item for item in instructions if _is_sum(item) and not products.isdisjoint(item.read())]
+
+
+def fuse(blocks: list[BasicBlock]) -> None:
+    for block, live in live_out(blocks).items():
+        sums = _trace_products(block, live)
+        replaced: dict[Instruction, list[Instruction]] = {}
+        for addition, terms in sums.items():
+            candidates = [(side, term) for side, term in terms.items() if term.product.fusable]
+            if candidates:
+                side, term = min(candidates, key=lambda candidate: (candidate[1].product.uses, candidate[0]))
+                if not term.product.factors:
+                    replaced[term.product.multiply] = _keep_factors(term.product)
+                replaced[addition] = [_fused(addition, side, term)]
+        block.instructions = [new for old in block.instructions for new in replaced.get(old, [old])]
+
+
+def _trace_products(block: BasicBlock, live: set[Register]) -> dict[Instruction, dict[int, _Term]]:
+    """For each unrounded add, the products among its operands, by position."""
+    holds: dict[Operand, _Term] = {}
+    sums: dict[Instruction, dict[int, _Term]] = {}
+    for instruction in block.instructions:
+        result = None
+        if _is_copy(instruction) and instruction.guard is None:
+            if source := holds.get(instruction.operands[1]):
+                result = _Term(source.product, source.negated != (instruction.name == "neg"))
+        elif _is_sum(instruction):
+            sums[instruction] = {side: holds[item] for side in (1, 2) if (item := instruction.operands[side]) in holds}
+            for term in sums[instruction].values():
+                term.product.uses += 1
+                term.product.fusable &= set(term.product.multiply.modifiers) == set(instruction.modifiers) - {"sat"}
+        else:
+            for register in instruction.read():
+                if register in holds:
+                    holds[register].product.fusable = False
+            if _is_product(instruction) and instruction.guard is None:
+                result = _Term(_Product(instruction), negated=False)
+        for register in instruction.written():
+            overwritten = holds.pop(register, None)
+            if overwritten and instruction.guard is not None:
+                overwritten.product.fusable = False
+            if result:
+                holds[register] = result
+    for held, term in holds.items():
+        term.product.fusable &= held not in live
+    return sums
+
+
+def _keep_factors(product: _Product) -> list[Instruction]:
+    multiply = product.multiply
+    copies = []
+    for factor in multiply.operands[1:]:
+        if isinstance(factor, Register):
+            copy = Register(factor.name, factor.bits)
+            copies.append(Instruction("mov", (f"b{factor.bits}",), (copy, factor), multiply.location))
+            factor = copy
+        product.factors.append(factor)
+    return [*copies, multiply]
+
+
+def _fused(addition: Instruction, side: int, term: _Term) -> Instruction:
+    """An fma with two modifiers of the emulator's own, which negate the product and the addend."""
+    subtracts = addition.name == "sub"
+    signs = ["negate_product"] * (term.negated != (subtracts and side == 2)) + ["negate_addend"] * (
+        subtracts and side == 1
+    )
+    operands = (addition.operands[0], *term.product.factors, addition.operands[3 - side])
+    return replace(addition, name="fma", modifiers=("rn", *signs, *addition.modifiers), operands=operands)

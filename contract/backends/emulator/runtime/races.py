@@ -1,0 +1,185 @@
+"""Finds races in shared memory, and reads of what no thread has written.
+
+Each block has a clock that ticks whenever threads synchronise. Each cell of shared memory keeps stamps (time, site
+and thread) of its last write and of two reads. Two accesses race unless something ordered them in between: a
+barrier, a __syncwarp, or a fence followed by a volatile or atomic read.
+"""
+
+from ..llvm.primitives import copy, lowest_bit
+from ..llvm.records import Array, Bytes, size_of
+from .state import (
+    ASYNC,
+    LANES,
+    RACE,
+    READS,
+    SITE_SHIFT,
+    SIZE_MASK,
+    STRONG,
+    UNWRITTEN,
+    Block,
+    Cell,
+    Segment,
+    Thread,
+    Warp,
+    fault,
+    thread_at,
+)
+
+WIDEST_CELL_SHIFT = 4
+
+THREAD_MASK = 0x3FF
+WAS_STRONG = 1 << 10
+IN_FLIGHT = 1 << 11  # a cp.async that has not been waited for
+AGREED = 1 << 12  # several threads wrote this same value
+STAMP_SITE_SHIFT, TIME_SHIFT = 13, 29
+
+
+def tick(block: Block) -> int:
+    block.clock += 1
+    return block.clock
+
+
+def merge_clocks(into: Array[int], other: Array[int]) -> None:
+    for index in range(LANES):
+        into[index] = max(into[index], other[index])
+
+
+def sync_lanes(warp: Warp, lanes: int, variant: int) -> None:
+    """__syncwarp. With part of a warp, each lane learns what the others knew."""
+    now = tick(warp.block)
+    if lanes == warp.live:
+        warp.sync_time = now
+    elif warp.machine.watch_shared:
+        known = thread_at(warp, lowest_bit(lanes)).knows
+        for lane in range(LANES):
+            if lanes >> lane & 1:
+                merge_clocks(known, thread_at(warp, lane).knows)
+                known[lane] = now
+        for lane in range(LANES):
+            if lanes >> lane & 1:
+                merge_clocks(thread_at(warp, lane).knows, known)
+
+
+def publish(thread: Thread) -> None:
+    """A fence: what the warp has done so far is ordered before whatever follows a later `acquire`."""
+    thread.warp.fence_time = thread.block.fence_time = tick(thread.block)
+
+
+def acquire(thread: Thread) -> None:
+    warp = thread.warp
+    block = thread.block
+    if warp.acquire_time < block.fence_time:
+        warp.acquire_time = block.fence_time
+        for index in range(thread.machine.warp_count):
+            warp.knows[index] = max(warp.knows[index], block.warps[index].fence_time)
+
+
+def is_ordered(thread: Thread, stamp: int) -> bool:
+    """Whether the stamped access comes before what the thread does now, in every schedule."""
+    time = stamp >> TIME_SHIFT
+    other = stamp & THREAD_MASK
+    if time < thread.block.barrier_time or other == thread.index:
+        return True
+    warp = thread.warp
+    if other // LANES == warp.index and (time < warp.sync_time or time < thread.knows[other % LANES]):
+        return True
+    return time < warp.knows[other // LANES]
+
+
+def is_finished_read(thread: Thread, stamp: int) -> bool:
+    """A read is also over once its warp has met at a shuffle, vote or mma."""
+    if is_ordered(thread, stamp):
+        return True
+    return (stamp & THREAD_MASK) // LANES == thread.warp.index and stamp >> TIME_SHIFT < thread.warp.meeting_time
+
+
+def stamp_of(thread: Thread, access: int) -> int:
+    strength = WAS_STRONG if access & STRONG else 0
+    return thread.block.clock << TIME_SHIFT | access >> SITE_SHIFT << STAMP_SITE_SHIFT | strength | thread.index
+
+
+def cell_shift(block: Block, number: int, size: int) -> int:
+    """A variable's cells are as wide as its narrowest access so far, so that wide accesses check few of them."""
+    if 1 << block.cell_shifts[number] > size:
+        split_cells(block, number, lowest_bit(size))
+    return block.cell_shifts[number]
+
+
+def split_cells(block: Block, number: int, shift: int) -> None:
+    segment = block.machine.segments[number]
+    cells = Array[Cell](block.cells[segment.offset].address)
+    index = segment.size + (1 << shift) - 1 >> shift
+    while index:
+        index -= 1
+        copy(cells[index].address, cells[index >> block.cell_shifts[number] - shift].address, size_of(Cell))
+    block.cell_shifts[number] = shift
+
+
+def watch_read(thread: Thread, number: int, segment: Segment, offset: int, access: int) -> None:
+    block = thread.block
+    shift = cell_shift(block, number, access & SIZE_MASK)
+    stamp = stamp_of(thread, access)
+    first = segment.offset + (offset >> shift)
+    for index in range(first, first + ((access & SIZE_MASK) >> shift)):
+        cell = block.cells[index]
+        write = cell.write
+        if write >> TIME_SHIFT < block.start_time:
+            fault(thread, UNWRITTEN, access, segment.start + offset, 0)
+        elif write & IN_FLIGHT or not (is_ordered(thread, write) or write & (AGREED | stamp & WAS_STRONG)):
+            fault(thread, RACE, access, segment.start + offset, write)
+        remember_read(thread, cell, stamp)
+
+
+def remember_read(thread: Thread, cell: Cell, stamp: int) -> None:
+    """Keeps an earlier read that this one does not follow, from another warp if there is one."""
+    if not is_ordered(thread, cell.read):
+        same_warp = (cell.read & THREAD_MASK) // LANES == thread.warp.index
+        if not same_warp or is_finished_read(thread, cell.other_read):
+            cell.other_read = cell.read
+    cell.read = stamp
+
+
+def watch_write(thread: Thread, number: int, segment: Segment, offset: int, access: int, value: Bytes) -> None:
+    """`value` is about to be stored. An atomic has none, and counts as a change."""
+    block = thread.block
+    shift = cell_shift(block, number, access & SIZE_MASK)
+    stamp = stamp_of(thread, access)
+    is_issue = access & ASYNC and access & READS  # a cp.async reads as it is issued, and only writes as it lands
+    for piece in range((access & SIZE_MASK) >> shift):
+        cell = block.cells[segment.offset + (offset >> shift) + piece]
+        is_written = cell.write >> TIME_SHIFT >= block.start_time
+        if not is_written and access & READS and not is_issue:
+            fault(thread, UNWRITTEN, access, segment.start + offset, 0)
+        rival = rival_of_write(thread, cell, stamp, access)
+        if rival and is_written and value.address and not cell.write & IN_FLIGHT:
+            held = block.shared + segment.offset + offset
+            if same_bytes(Bytes(held), value, piece << shift, 1 << shift):
+                # It changes nothing, so it conflicts only with a later change, as a read would.
+                cell.write |= AGREED if rival == cell.write else 0
+                remember_read(thread, cell, stamp)
+                continue
+        if rival:
+            fault(thread, RACE, access, segment.start + offset, rival)
+        cell.write = stamp | IN_FLIGHT if is_issue else stamp
+
+
+def rival_of_write(thread: Thread, cell: Cell, stamp: int, access: int) -> int:
+    """The stamp of an access that this write is not ordered after, or 0."""
+    both_strong = stamp & WAS_STRONG
+    if cell.write & IN_FLIGHT:
+        if not access & ASYNC and cell.write >> TIME_SHIFT >= thread.block.start_time:
+            return cell.write
+    elif not (is_ordered(thread, cell.write) or cell.write & both_strong):
+        return cell.write
+    if not (is_finished_read(thread, cell.read) or cell.read & both_strong):
+        return cell.read
+    if not (is_finished_read(thread, cell.other_read) or cell.other_read & both_strong):
+        return cell.other_read
+    return 0
+
+
+def same_bytes(left: Bytes, right: Bytes, start: int, count: int) -> bool:
+    differences = 0
+    for index in range(start, start + count):
+        differences |= left[index] ^ right[index]
+    return differences == 0

@@ -1,0 +1,210 @@
+"""The records that the scheduler, the checks and the generated code share."""
+
+from __future__ import annotations
+
+from ..llvm.primitives import call
+from ..llvm.records import Array, Bytes, Record, Words
+
+LANES = 32
+ALL_LANES = 0xFFFFFFFF
+BARRIERS = 16
+EXCHANGE_ROWS = 80
+
+# A thread returns a key: the number of its Stop in the high half, and a lane mask or barrier in the low half.
+EXITED, HALTED = 0, -1
+
+# Kinds of Stop.
+EXIT, PAUSE, MASKED, WHOLE_WARP, CONVERGED, BARRIER = range(6)
+
+# An access is described by one integer: its size in bytes, these flags, its state space, and its site.
+SIZE_MASK = 0xFF
+WRITES, READS, STRONG, GENERIC, ASYNC = (1 << bit for bit in range(8, 13))  # strong: volatile or atomic
+SPACE_SHIFT, SITE_SHIFT = 13, 16
+MAX_SITES = 1 << 16
+
+# Events that native code hands to Python. The first four are faults; from TRAPPED on they end the launch.
+OUT_OF_BOUNDS, MISALIGNED, RACE, UNWRITTEN, PRINTED = range(5)
+TRAPPED, ASSERTED, OUT_OF_STEPS, DEADLOCKED, NOT_IN_MASK, LANES_MISSING, OUT_OF_MEMORY = range(5, 12)
+FAULTS_PER_KIND = 3
+
+
+class Region(Record):
+    start: int
+    size: int
+    host: int
+    padding: int  # to a power of two
+
+
+class Segment(Record):
+    space: int
+    start: int
+    size: int
+    offset: int  # into the block's shared memory, the thread or the arguments; a constant's host address
+
+
+class Stop(Record):
+    """A reason for a thread to return to the scheduler."""
+
+    kind: int
+    handler: int  # called with the warp, the lanes that take part, and `variant`
+    variant: int
+
+
+class Machine(Record):
+    """One launch."""
+
+    fuel: int  # steps left before the launch counts as hung
+    code: int
+    stops: Array[Stop]
+    on_event: int
+    halted: int
+    steps: int
+    max_steps: int
+    schedule: int
+    random: int
+    stray_byte: int
+    shared_byte: int
+    watch_shared: int
+    regions: Array[Region]
+    region_mask: int
+    segments: Array[Segment]
+    segment_count: int
+    arguments: int
+    tables: Array[int]
+    grid_x: int
+    grid_y: int
+    grid_z: int
+    block_x: int
+    block_y: int
+    block_z: int
+    thread_count: int
+    warp_count: int
+    thread_bytes: int
+    local_offset: int
+    shared_bytes: int
+    dynamic_bytes: int
+    lane_order: Words
+    warp_order: Words
+    stray: int  # 16 bytes that stand in for whatever a faulty access aimed at
+    faulted_sites: Bytes  # a bit for each kind of fault
+    fault_counts: Bytes
+    prints_left: int
+
+
+class Cell(Record):
+    """The latest accesses to a piece of shared memory, as stamps (see `races`)."""
+
+    write: int
+    read: int
+    other_read: int
+
+
+class Barrier(Record):
+    expected: int  # warps; 0 for all that are left
+    arrived: int
+    waiting: int  # a mask of warps
+    votes: int
+    voters: int
+    knows: Array[int]
+
+
+class Block(Record):
+    """Room for one resident block. It is used again when that block ends."""
+
+    x: int
+    y: int
+    z: int
+    machine: Machine
+    warps: Array[Warp]
+    live_warps: int
+    barriers: Array[Barrier]
+    busy_barriers: int
+    shared: int
+    cells: Array[Cell]
+    cell_shifts: Bytes  # for each segment, log2 of the bytes in a cell
+    clock: int
+    start_time: int
+    barrier_time: int
+    fence_time: int
+    next: Block
+
+
+class Warp(Record):
+    machine: Machine
+    block: Block
+    index: int
+    threads: int
+    exchange: Words  # rows of 32 words, through which lanes pass operands and get results
+    keys: Array[int]
+    # Masks of lanes.
+    present: int
+    live: int
+    ready: int
+    waiting: int
+    woken: int  # ready from the next round on
+    # Times on the block's clock (see `races`).
+    sync_time: int
+    meeting_time: int
+    fence_time: int
+    acquire_time: int
+    knows: Array[int]
+
+
+class Copy(Record):
+    """A cp.async in flight."""
+
+    low: int
+    high: int
+    target: int
+    access: int
+    group: int
+
+
+class Thread(Record):
+    """Its registers and local memory follow this record."""
+
+    resume: int
+    exchange: int  # this lane's column
+    staged_low: int  # the value that a store is about to write
+    staged_high: int
+    machine: Machine
+    block: Block
+    warp: Warp
+    index: int
+    x: int
+    y: int
+    z: int
+    knows: Array[int]
+    carry: int
+    copies: Array[Copy]
+    copy_count: int
+    copy_capacity: int
+    copy_group: int
+
+
+def thread_at(warp: Warp, lane: int) -> Thread:
+    return Thread(warp.threads + lane * warp.machine.thread_bytes)
+
+
+def halt(thread: Thread, event: int, detail: int, extra: int) -> None:
+    machine = thread.machine
+    if not machine.halted:
+        machine.halted = 1
+        call(machine.on_event, event, thread.address, detail, extra, 0)
+
+
+def fault(thread: Thread, event: int, access: int, address: int, other: int) -> None:
+    machine = thread.machine
+    site = access >> SITE_SHIFT
+    if machine.fault_counts[event] < FAULTS_PER_KIND and not machine.faulted_sites[site] >> event & 1:
+        machine.fault_counts[event] += 1
+        machine.faulted_sites[site] |= 1 << event
+        call(machine.on_event, event, thread.address, access, address, other)
+
+
+def print_formatted(thread: Thread, text: int, values: int) -> int:
+    machine = thread.machine
+    if machine.prints_left == 0:
+        return 0
+    machine.prints_left -= 1
+    return call(machine.on_event, PRINTED, thread.address, text, values, 0)

@@ -1,0 +1,121 @@
+"""Runs a warp: each ready lane up to its next stop, then the warp instructions whose lanes have all arrived."""
+
+from ..llvm.primitives import call, lowest_bit
+from .barriers import arrive, release_barriers
+from .races import tick
+from .state import (
+    ALL_LANES,
+    BARRIER,
+    CONVERGED,
+    EXITED,
+    HALTED,
+    LANES,
+    LANES_MISSING,
+    NOT_IN_MASK,
+    PAUSE,
+    WHOLE_WARP,
+    Warp,
+    halt,
+    thread_at,
+)
+
+
+def run_warp(warp: Warp) -> bool:
+    """Runs until no lane can go on in this round. Returns whether any paused."""
+    machine = warp.machine
+    paused = False
+    while warp.ready and not machine.halted:
+        together = run_lanes(warp)
+        if machine.halted:
+            break
+        if together and warp.keys[lowest_bit(warp.live)] != EXITED:
+            paused |= resolve(warp, warp.live)
+            continue
+        retire(warp, warp.live if together else lanes_at(warp, warp.waiting, EXITED))
+        rest = warp.waiting
+        while rest:
+            group = lanes_at(warp, rest, warp.keys[lowest_bit(rest)])
+            rest &= ~group
+            paused |= resolve(warp, group)
+        if not warp.ready:
+            release_earliest(warp)
+    return paused
+
+
+def run_lanes(warp: Warp) -> bool:
+    """Returns whether all live lanes ran and reached the same stop."""
+    machine = warp.machine
+    lanes = warp.ready
+    warp.ready = 0
+    warp.waiting |= lanes
+    order = machine.lane_order
+    keys = warp.keys
+    in_any = 0
+    in_all = -1
+    for position in range(LANES):
+        lane = order[position]
+        if lanes >> lane & 1:
+            key = call(machine.code, warp.threads + lane * machine.thread_bytes, machine.address)
+            if key == HALTED:
+                return False
+            keys[lane] = key
+            in_any |= key
+            in_all &= key
+    return in_any == in_all and lanes == warp.live
+
+
+def lanes_at(warp: Warp, lanes: int, key: int) -> int:
+    found = 0
+    for lane in range(LANES):
+        found |= (warp.keys[lane] == key) << lane
+    return found & lanes
+
+
+def retire(warp: Warp, lanes: int) -> None:
+    warp.live &= ~lanes
+    warp.waiting &= ~lanes
+    if lanes and not warp.live:
+        warp.block.live_warps -= 1
+        release_barriers(warp.block)
+
+
+def resolve(warp: Warp, group: int) -> bool:
+    """Lets lanes with the same key go on, if no other lane is expected. Returns whether they paused."""
+    key = warp.keys[lowest_bit(group)]
+    stop = warp.machine.stops[key >> 32]
+    mask = key & ALL_LANES
+    if stop.kind == PAUSE:
+        warp.waiting &= ~group
+        warp.woken |= group
+        return True
+    if stop.kind == BARRIER:
+        if group == warp.live:
+            warp.waiting = 0
+            arrive(warp, mask, stop.variant)
+    elif group & ~mask:
+        halt(thread_at(warp, lowest_bit(group & ~mask)), NOT_IN_MASK, mask, 0)
+    elif group == mask & warp.live:
+        if stop.kind == WHOLE_WARP and group != ALL_LANES:
+            halt(thread_at(warp, lowest_bit(group)), LANES_MISSING, group, 0)
+        else:
+            perform(warp, group)
+    return False
+
+
+def perform(warp: Warp, group: int) -> None:
+    stop = warp.machine.stops[warp.keys[lowest_bit(group)] >> 32]
+    call(stop.handler, warp.address, group, stop.variant)
+    warp.meeting_time = tick(warp.block)
+    warp.waiting &= ~group
+    warp.ready |= group
+
+
+def release_earliest(warp: Warp) -> None:
+    """Of the lanes that ask who is active, those earliest in the code go first, so that they may catch up."""
+    earliest = 0
+    for lane in range(LANES):
+        key = warp.keys[lane]
+        if warp.waiting >> lane & 1 and warp.machine.stops[key >> 32].kind == CONVERGED:
+            earliest = min(earliest, key) if earliest else key
+    if earliest:
+        perform(warp, lanes_at(warp, warp.waiting, earliest))

@@ -1,0 +1,61 @@
+"""Runs a kernel on NumPy arrays, in the emulator or on a GPU."""
+
+import functools
+import hashlib
+from pathlib import Path
+
+import numpy as np
+
+from contract.backends.emulator import Buffer, Program, address
+from contract.backends.nvrtc import compile_text
+
+DATA = Path(__file__).parent / "data"
+HEADER = ".version 8.5\n.target sm_90\n.address_size 64\n"
+
+
+@functools.cache
+def cuda(source, *flags):
+    """The program of some CUDA source. Its file is named kernel.cu."""
+    return Program(compile_text(source, flags).ptx, fuse="--fmad=false" not in flags)
+
+
+def ptx_entry(body, parameters=("in", "out")):
+    """A module whose entry `k` has its pointer parameters in registers of the same names, and the thread's in `i`."""
+    declared = ", ".join(f".param .u64 p_{name}" for name in parameters)
+    loads = "".join(f".reg .b64 {name}; ld.param.u64 {name}, [p_{name}];\n" for name in parameters)
+    return f"""{HEADER}.visible .entry k({declared}) {{
+        {loads}.reg .b32 i, block, width;
+        mov.u32 i, %tid.x; mov.u32 block, %ctaid.x; mov.u32 width, %ntid.x; mad.lo.u32 i, block, width, i;
+        {body}
+        ret;
+    }}"""
+
+
+def _three(dimensions):
+    return (*np.atleast_1d(dimensions).tolist(), 1, 1)[:3]
+
+
+def launch(program, grid, block, *, entry="k", shared=0, settings=None, **arguments):
+    """Arrays become named buffers and are updated in place; NumPy scalars go by value."""
+    buffers, packed = [], []
+    for name, value in arguments.items():
+        if isinstance(value, np.ndarray):
+            packed.append(address(len(buffers)).to_bytes(8, "little"))
+            buffers.append(Buffer(name, value.reshape(-1).view(np.uint8)))
+        else:
+            packed.append(value.tobytes())
+    return program.launch(entry, _three(grid), _three(block), shared, packed, buffers, **(settings or {}))
+
+
+def random_words(seed, count, dtype=np.uint32):
+    """The same bits with every version of NumPy."""
+    return np.frombuffer(hashlib.shake_128(str(seed).encode()).digest(count * np.dtype(dtype).itemsize), dtype).copy()
+
+
+def assert_same_bits(got, wanted, *inputs):
+    wrong = np.flatnonzero(got != wanted)
+    examples = [
+        f"{[hex(column.flat[at]) for column in inputs]} gave {got.flat[at]:#x}, not {wanted.flat[at]:#x}"
+        for at in wrong[:5]
+    ]
+    assert not examples, f"{wrong.size} of {got.size} differ: " + "; ".join(examples)
