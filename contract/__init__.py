@@ -1,0 +1,21 @@
+"""Kernelgate: a contract checker for CUDA kernels. These names are for references and launchers."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from contract.errors import Refused
+
+if TYPE_CHECKING:
+    from contract.backends.launches import Module, Tensor
+    from contract.numerics import erf, rounded, routed_dot, sigmoid, top_k
+
+__all__ = ["Module", "Refused", "Tensor", "erf", "rounded", "routed_dot", "sigmoid", "top_k"]
+__version__ = "0.1.0"
+
+
+def __getattr__(name: str) -> Any:
+    # Imported on first use: pytest loads this package, for its plugin, in every project on the machine.
+    if name not in __all__:
+        raise AttributeError(f"module 'contract' has no attribute '{name}'")
+    home = "contract.backends.launches" if name in ("Module", "Tensor") else "contract.numerics"
+    return getattr(importlib.import_module(home), name)

@@ -74,7 +74,9 @@ def compile_text(
     if version() >= (12, 9):
         options.append("--no-cache")  # a hit in the driver's cache has no register counts in its log
     texts, header_names = _encoded(list(headers.values())), _encoded(list(headers))
-    (program,) = _checked(nvrtc.nvrtcCreateProgram(source.encode(), file_name.encode(), len(texts), texts, header_names))
+    (program,) = _checked(
+        nvrtc.nvrtcCreateProgram(source.encode(), file_name.encode(), len(texts), texts, header_names)
+    )
     try:
         for name in _encoded(names):
             _checked(nvrtc.nvrtcAddNameExpression(program, name))

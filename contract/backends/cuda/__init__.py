@@ -1,0 +1,1 @@
+"""The cuda backend. Importing any module here imports CuPy."""

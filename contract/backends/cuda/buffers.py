@@ -1,0 +1,86 @@
+"""Guarded buffers in the GPU's memory."""
+
+import functools
+
+import cupy
+import numpy as np
+
+from contract.backends.cuda.chores import Chores
+from contract.backends.device import ALIGNMENT, Buffer, HostBuffer, stray_offset
+from contract.numerics.arrays import Array, on_device
+
+LARGE_BAND = 1 << 20
+
+
+class MirroredBuffer(HostBuffer):
+    """A small buffer: built and inspected on the host, with one copy each way."""
+
+    def __init__(self, content: np.ndarray | int, size: int, guard: int) -> None:
+        # Wide enough to catch a kernel that runs a whole tile past the end of a short batch.
+        band = min(max(size, 16 << 10), 256 << 10) // ALIGNMENT * ALIGNMENT
+        super().__init__(content, size, guard, band)
+        self._on_gpu = cupy.empty(self.image.size, np.uint8)
+        self._on_gpu.set(self.image)
+        self.data = self._on_gpu[band : band + size]
+        self.pointer = self._on_gpu.data.ptr + band
+
+    @functools.cached_property
+    def _fetched(self) -> np.ndarray:
+        return self._on_gpu.get(out=self.image)
+
+    def read(self) -> np.ndarray:
+        return self._fetched[self.band : self.band + self.size]
+
+    def stray_write(self) -> int | None:
+        self.read()
+        return super().stray_write()
+
+
+def banded_bytes(size: int) -> Array:
+    """Memory with room for guards on both sides, so that a large input can be used where it lies."""
+    return cupy.empty(size + 2 * LARGE_BAND, np.uint8)[LARGE_BAND : LARGE_BAND + size]
+
+
+class ResidentBuffer(Buffer):
+    """A large buffer, which never leaves the GPU."""
+
+    def __init__(self, content: Array | int, size: int, guard: int, read_only: bool, chores: Chores) -> None:
+        self.size, self.guard, self._chores = size, guard, chores
+        self.data = content if read_only and _is_banded(content) else _banded_copy(content, size)
+        image = self.data.base
+        self.pointer = image.data.ptr + LARGE_BAND
+        self._bands = image[:LARGE_BAND], image[LARGE_BAND + size :]
+        for band in self._bands:
+            band.data.memset(guard, LARGE_BAND)
+        self._checksum = chores.checksum(self.data) if read_only else None
+
+    def read(self) -> Array:
+        return self.data
+
+    def stray_write(self) -> int | None:
+        before, after = (band.get() for band in self._bands)
+        return stray_offset(before, after, self.size, self.guard)
+
+    def change(self) -> str | None:
+        return None if self._chores.checksum(self.data) == self._checksum else "its checksum changed"
+
+
+def _is_banded(content: Array | int) -> bool:
+    image = getattr(content, "base", None)
+    return (
+        on_device(image)
+        and not isinstance(content, int)
+        and image.shape == (content.nbytes + 2 * LARGE_BAND,)  # type: ignore[union-attr]
+        and content.data.ptr == image.data.ptr + LARGE_BAND  # type: ignore[union-attr]
+    )
+
+
+def _banded_copy(content: Array | int, size: int) -> Array:
+    data = banded_bytes(size)
+    if isinstance(content, int):
+        data.data.memset(content, size)
+    elif on_device(content):
+        data.data.copy_from_device(content.data, size)
+    elif size:
+        data.set(content)
+    return data

@@ -1,0 +1,1 @@
+"""The shapes and the inputs that the checks try."""

@@ -1,0 +1,190 @@
+"""Makes a case's inputs. The bytes depend on the seed, the input's name and its recipe, and on nothing else."""
+
+import hashlib
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from contract.cases.case import Case
+from contract.cases.patterns import Shape, draw
+from contract.cases.routing import draw_routing
+from contract.cases.stored import stored_tensor
+from contract.cases.styles import style_of
+from contract.errors import NoVerdict
+from contract.memo import Memo
+from contract.numerics import Encoded
+from contract.numerics.arrays import Array
+from contract.spec.functions import user_traceback
+from contract.spec.model import Kernel, slots_of
+from contract.spec.tensors import ROWS, Tensor
+
+MAX_DRAWN_ELEMENTS = 1 << 20
+"""A large case's tensor beyond this is spread from a pool of rows."""
+MAX_CUSTOM_ELEMENTS = 1 << 26
+
+Spread = Callable[[np.ndarray, int, int, int], Array]
+Maker = Callable[[np.random.Generator, Shape], Encoded]
+
+
+@dataclass(frozen=True)
+class Inputs:
+    kernel: Kernel
+    values: dict[str, Any]
+    """The dims and the params."""
+    tensors: dict[str, Encoded] = field(repr=False)
+    is_large: bool = False
+    key: str | None = None
+    """Equal keys mean equal bytes. None once the inputs have been rearranged."""
+
+    @property
+    def rows(self) -> int:
+        return self.values.get(ROWS, 1)
+
+    def take(self, rows: slice | np.ndarray) -> "Inputs":
+        count = len(range(self.rows)[rows]) if isinstance(rows, slice) else len(rows)
+        tensors = {name: take_rows(self.kernel.inputs[name], t, self.values, rows) for name, t in self.tensors.items()}
+        return replace(self, values={**self.values, ROWS: count}, tensors=tensors, key=None)
+
+    def but(self, **tensors: Encoded) -> "Inputs":
+        return replace(self, tensors=self.tensors | tensors, key=None)
+
+
+def take_rows(tensor: Tensor, encoded: Encoded, values: dict[str, Any], rows: slice | np.ndarray) -> Encoded:
+    if not tensor.has_rows:
+        return encoded
+    each = tensor.entries_per_row(values)
+    if isinstance(rows, slice):
+        return encoded.take(slice(rows.start * each, rows.stop * each))
+    return encoded.take((rows[:, None] * each + np.arange(each)).ravel())
+
+
+def tensor_bytes(*tensors: Encoded) -> int:
+    return sum(part.nbytes for tensor in tensors for part in tensor.parts.values())
+
+
+def random_generator(*key: object) -> np.random.Generator:
+    return np.random.default_rng(int.from_bytes(hashlib.sha256(repr(key).encode()).digest()[:16]))
+
+
+class InputMaker:
+    """Remembers recent tensors: many cases, and every form of an operation, share their weights."""
+
+    def __init__(self, spread: Spread) -> None:
+        self._spread = spread
+        self.small: Memo[Encoded] = Memo(128 << 20, tensor_bytes)
+        self.large: Memo[Encoded] = Memo(math.inf, tensor_bytes)
+
+    def make(self, kernel: Kernel, case: Case) -> Inputs:
+        recipes = {name: _recipe(kernel, tensor, case) for name, tensor in kernel.inputs.items()}
+        memo = self.large if case.is_large else self.small
+        # Paths tell two generators or files apart, but stay out of the seed: a checkout can be anywhere.
+        origins = {name: (tensor.values.function, tensor.values.file) for name, tensor in kernel.inputs.items()}
+        keys = {name: repr((recipe, origins[name])) for name, (recipe, _) in recipes.items()}
+        if case.is_large:
+            memo.keep_only(keys.values())
+        tensors = {
+            name: memo.get(keys[name]) or memo.put(keys[name], self._made(kernel, name, case, recipe, make))
+            for name, (recipe, make) in recipes.items()
+        }
+        return Inputs(kernel, case.values, tensors, case.is_large, repr((keys, case.values)))
+
+    def _made(self, kernel: Kernel, name: str, case: Case, recipe: str, make: Maker) -> Encoded:
+        tensor = kernel.inputs[name]
+        rng, shape = random_generator(recipe), tensor.shape(case.values)
+        limit = MAX_CUSTOM_ELEMENTS if tensor.values.kind == "function" else MAX_DRAWN_ELEMENTS
+        if not case.is_large or math.prod(shape) <= limit or tensor.values.kind == "stored":
+            return make(rng, shape)
+        pool = make(rng, _pool_shape(shape))
+        # Rotating a row would move its last column, or break up the pairs that cancel.
+        may_turn = tensor.is_free and style_of(kernel, tensor, case).pattern not in ("sparse", "cancelling")
+        seed, parts = int(rng.integers(0, 2**62)), {}
+        for name, part in tensor.format.layout(shape).items():
+            width = part.shape[-1] if len(part.shape) == len(shape) > 1 else part.unit
+            rows = np.ascontiguousarray(pool.parts[name]).reshape(-1, width).view(np.uint8)
+            turn = part.unit * part.dtype.itemsize if may_turn else rows.shape[1]
+            spread = self._spread(rows, math.prod(part.shape) // width, seed, turn)
+            parts[name] = spread.view(part.dtype).reshape(part.shape)
+        return Encoded(tensor.format, shape, parts, pool.quantum)
+
+
+def _pool_shape(shape: Shape) -> Shape:
+    if len(shape) == 1:
+        return (MAX_DRAWN_ELEMENTS // 16,)
+    vectors = max(64, MAX_DRAWN_ELEMENTS // shape[-1])
+    if len(shape) == 2:
+        return (min(vectors, 1 << 14), shape[-1])
+    return (32, *[1] * (len(shape) - 3), min(vectors // 32, 512), shape[-1])
+
+
+def _recipe(kernel: Kernel, tensor: Tensor, case: Case) -> tuple[str, Maker]:
+    """The text that seeds the tensor, and the function that makes it at a shape."""
+    values, kind = case.values, tensor.values.kind
+    arguments = [argument(values) for argument in tensor.values.arguments]
+    detail: object = (kind, arguments, case.variant if case.pattern in ("huge", "nonfinite") else 0)
+    make: Maker
+    if tensor.is_free:
+        detail = style = style_of(kernel, tensor, case)
+        make = partial(draw, tensor.format, style)
+    elif kind == "route":
+        detail, make = (detail, case.routing, case.skip), partial(_routed, tensor, case)
+    elif kind == "function":
+        detail, make = (detail, sorted(values.items())), partial(_generated, tensor, values)
+    elif kind == "stored":
+        detail, make = tensor.values.key, partial(_stored, tensor)
+    else:
+        make = partial(_in_domain, tensor, arguments)
+    return repr((case.seed, tensor.name, tensor.type, tensor.shape(values), detail)), make
+
+
+def _routed(tensor: Tensor, case: Case, rng: np.random.Generator, shape: Shape) -> Encoded:
+    slots, experts = slots_of(tensor, case.values), tensor.values.arguments[0].size(case.values)
+    ids = draw_routing(rng, math.prod(shape) // max(slots, 1), slots, experts, case.routing, case.skip)
+    return tensor.format.encode(ids.reshape(shape))
+
+
+def _stored(tensor: Tensor, rng: np.random.Generator, shape: Shape) -> Encoded:
+    return stored_tensor(tensor, shape)
+
+
+def _in_domain(tensor: Tensor, bounds: list[float], rng: np.random.Generator, shape: Shape) -> Encoded:
+    format, kind = tensor.format, tensor.values.kind
+    if kind == "zeros":
+        return format.encode(np.zeros(shape))
+    low, high = bounds
+    if kind == "integers":
+        low, high = math.ceil(low), math.ceil(high) - 1
+    if not format.least <= low <= high <= format.largest:
+        raise tensor.where.error(f"{kind}({bounds[0]}, {bounds[1]}) is empty, or beyond what {tensor.type} holds")
+    values = rng.integers(low, high + 1, shape) if kind == "integers" else low + (high - low) * rng.random(shape)
+    encoded = format.encode(values if format.is_integer else values.astype(np.float64))
+    if not format.is_block:
+        # Rounding to the type may step over a bound.
+        rounded = encoded.decode()
+        inside = (rounded >= low) & (rounded <= high)
+        if inside.any() and not inside.all():
+            encoded = format.encode(np.clip(rounded, rounded[inside].min(), rounded[inside].max()))
+    return replace(encoded, quantum=1.0) if kind == "integers" and not format.is_block else encoded
+
+
+def _generated(tensor: Tensor, values: dict[str, Any], rng: np.random.Generator, shape: Shape) -> Encoded:
+    function = tensor.values.function
+    assert function is not None
+    # A pool is smaller than the tensor, and the function may size its result by the dims' names.
+    sizes = {dim.text: size for dim, size in zip(tensor.dims, shape, strict=True) if dim.text in values}
+    try:
+        array = np.asarray(function.call({**values, **sizes, "rng": rng, "shape": shape}))
+        array = array if tensor.format.is_integer else array.astype(np.float64)
+    except (NoVerdict, MemoryError):
+        raise
+    except Exception as error:
+        raise function.where.error(f"{function} raised:\n{user_traceback(error)}") from None
+    if array.shape != shape:
+        raise function.where.error(f"{function} returns the shape {array.shape}, and {tensor} needs {shape}")
+    encoded = tensor.format.encode(array)
+    if tensor.format.is_integer and not np.array_equal(encoded.decode(), array):
+        raise function.where.error(f"{function} returns values that {tensor.type} cannot hold")
+    return encoded

@@ -1,0 +1,197 @@
+"""The values that a free input is given. A vector is one line along a tensor's last dim."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from contract.numerics import Encoded, Format, normal
+
+SPARSE_NONZEROS = 16
+LARGE = 2.0**48
+"""Large enough to overflow any 16-bit step, and small enough that a sum of squares stays finite in fp32."""
+
+# Norms need rows near sqrt(eps). The cycle's length is prime, so no tile lines up with it.
+_ROW_SCALES = np.array([1, 2.0**-8, 1, 4, 1, 2.0**-10, 0.5])
+_WIDE_INTEGERS = 1000
+
+Shape = tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Style:
+    pattern: str
+    is_activation: bool
+    rms: float = 1.0
+    mean: float = 0.0
+    is_stated: bool = False
+    """Whether the contract gives `rms` and `mean`."""
+    variant: int = 0
+    levels: int = 0
+    """For `exact`: the largest integer."""
+    unit: int = 1
+    """For `cancelling`: values that must stay together, because they share a scale in some input."""
+
+
+def draw(format: Format, style: Style, rng: np.random.Generator, shape: Shape) -> Encoded:
+    if not math.prod(shape):
+        return Encoded(format, shape, {n: np.zeros(p.shape, p.dtype) for n, p in format.layout(shape).items()})
+    if style.pattern == "exact":
+        return format.exact(rng, shape, style.levels, style.rms)
+    if style.pattern == "scales":
+        return format.sweep(rng, shape, style.variant)[0]
+    if style.pattern == "dense" and format.is_block and not style.mean:
+        return format.random(rng, shape, style.rms)
+    low, high = max(format.least, -_WIDE_INTEGERS), min(format.largest, _WIDE_INTEGERS)
+    if format.is_integer and not style.is_stated:
+        values = rng.integers(int(low), int(high) + 1, shape).astype(np.float64)
+    else:
+        values = normal(rng, shape) * style.rms + style.mean
+    # A tensor of one value a row has nothing along its last dim to shape, so each value is a vector.
+    vectors = values.reshape(-1, shape[-1] if len(shape) > 1 or not style.is_activation else 1)
+    with np.errstate(all="ignore"):
+        _PATTERNS[style.pattern](rng, vectors, format, style)
+    if format.is_integer and not style.is_stated:
+        np.clip(vectors, low, high, out=vectors)
+    return format.encode(values)
+
+
+def _dense(rng: np.random.Generator, vectors: np.ndarray, format: Format, style: Style) -> None:
+    if style.is_activation and not format.is_integer and not style.is_stated:
+        vectors *= np.resize(_ROW_SCALES, len(vectors))[:, None]
+
+
+def _sparse(rng: np.random.Generator, vectors: np.ndarray, format: Format, style: Style) -> None:
+    """Few terms give a tight interval, however long the sum."""
+    width = vectors.shape[1]
+    share = min(0.5, SPARSE_NONZEROS / width)
+    kept = rng.random(vectors.shape) < share
+    kept[:, -1] = True
+    vectors[~kept] = 0
+    if not format.is_integer:
+        vectors *= math.sqrt(1 / share)
+
+
+def _cancelling(rng: np.random.Generator, vectors: np.ndarray, format: Format, style: Style) -> None:
+    """Products come in pairs that cancel, so a sum is mostly its own rounding error, and any other order shows."""
+    width = vectors.shape[1]
+    unit = style.unit if width >= 2 * style.unit else 1
+    units = np.random.default_rng(width).random(width // unit).argsort(kind="stable")
+    columns = (units[: len(units) // 2 * 2, None] * unit + np.arange(unit)).reshape(2, -1)
+    if not style.is_activation:
+        vectors[:, columns[1]] = vectors[:, columns[0]]
+        return
+    if format.is_integer:
+        return
+    # Sums of narrow products are exact in fp32 unless the exponents are spread.
+    top = min(8, int(math.log2(format.largest)) - 4)
+    large = np.ldexp(
+        vectors[:, columns[0]], rng.integers(top - 14, top + 1, (len(vectors), columns.shape[1]), np.int32)
+    )
+    rest = np.ldexp(vectors, rng.integers(-14, 1, (len(vectors), 1), np.int32))
+    vectors[:] = rest
+    vectors[:, columns[0]], vectors[:, columns[1]] = large, -large
+    # One pair a vector is left uncancelled, or a 16-bit output could underflow to zero.
+    if columns.size:
+        row, pair = np.arange(len(vectors)), rng.integers(0, columns.shape[1], len(vectors))
+        vectors[row, columns[0, pair]], vectors[row, columns[1, pair]] = rest[row, columns[0, pair]], 0
+
+
+def _without_blocks(vector: np.ndarray) -> np.ndarray:
+    return np.where(np.arange(vector.shape[-1]) // 32 % 2, vector, 0)
+
+
+def _one_of(vector: np.ndarray) -> np.ndarray:
+    return np.arange(len(vector)) == np.abs(vector).argmax()
+
+
+Rung = Callable[[np.ndarray, Format], np.ndarray]
+
+
+def _times(factor: float) -> Rung:
+    return lambda vector, format: vector * min(factor, format.largest / 4)
+
+
+def _same_sign(size: float) -> Rung:
+    """From half of `size` up to it."""
+
+    def rung(vector: np.ndarray, format: Format) -> np.ndarray:
+        top = math.copysign(min(abs(size), format.largest), size)
+        return top * (0.5 + np.abs(vector) / (2 * np.abs(vector).max() or 1))
+
+    return rung
+
+
+_LADDER: list[Rung] = [
+    lambda vector, format: np.zeros_like(vector),
+    _same_sign(LARGE),
+    _times(16),
+    lambda vector, format: _without_blocks(vector),
+    _same_sign(-LARGE),
+    _times(2.0**-20),
+    lambda vector, format: vector * format.smallest * 8,
+    _times(64),  # exp overflows past 88
+    _same_sign(-400),
+    _same_sign(400),
+    _times(1),
+    lambda vector, format: -np.zeros_like(vector),
+    _times(2.0**8),
+    _times(2.0**12),
+    _times(2.0**17),  # past fp16
+    _times(2.0**32),  # past a 32-bit integer
+    _times(2.0**-14),
+    _times(2.0**-40),
+    _times(2.0**-70),  # a square underflows
+    _times(2.0**-120),
+    lambda vector, format: np.where(_one_of(vector), vector, 0),
+    lambda vector, format: np.where(_one_of(vector), _times(2.0**12)(vector, format), vector),
+    _same_sign(2),
+]
+LADDER_RUNGS = len(_LADDER)
+
+
+def _extreme(rng: np.random.Generator, vectors: np.ndarray, format: Format, style: Style) -> None:
+    for index, vector in enumerate(vectors):
+        # Inputs climb at different paces (`variant`), so that each rung of one meets many rungs of another.
+        rung = (index + style.variant * (1 + index // LADDER_RUNGS)) % LADDER_RUNGS
+        vector[:] = _LADDER[rung](vector, format)
+
+
+def _hollow(rng: np.random.Generator, vectors: np.ndarray, format: Format, style: Style) -> None:
+    vectors[1::3] = 0
+    vectors[::3] = _without_blocks(vectors[::3])
+
+
+def _positive(rng: np.random.Generator, vectors: np.ndarray, format: Format, style: Style) -> None:
+    np.abs(vectors, out=vectors)
+
+
+def _huge(rng: np.random.Generator, vectors: np.ndarray, format: Format, style: Style) -> None:
+    vectors *= min(LARGE, format.largest / 4)
+
+
+def _nonfinite(rng: np.random.Generator, vectors: np.ndarray, format: Format, style: Style) -> None:
+    """Every other vector stays clean, to catch a kernel that reads its neighbour and multiplies by zero."""
+    width = vectors.shape[1]
+    plantings = [(value, place) for place in ("any", "all", "last", "first") for value in (np.nan, np.inf, -np.inf)]
+    chosen = vectors[1::2] if len(vectors) > 1 else vectors
+    if not style.is_activation and style.variant < 3:
+        # In a [k, n] matrix many plantings would reach every output and hide the rest.
+        chosen = chosen[:: max(1, len(chosen) // 4)]
+        plantings = [plantings[style.variant]]
+    for index, vector in enumerate(chosen):
+        value, place = plantings[(index + style.variant) % len(plantings)]
+        vector[{"any": rng.integers(0, width), "all": slice(None), "last": -1, "first": 0}[place]] = value  # type: ignore[index]
+
+
+_PATTERNS = {
+    "dense": _dense,
+    "sparse": _sparse,
+    "cancelling": _cancelling,
+    "extreme": _extreme,
+    "hollow": _hollow,
+    "positive": _positive,
+    "huge": _huge,
+    "nonfinite": _nonfinite,
+}

@@ -1,0 +1,52 @@
+"""Which experts each row names. The ids of a row are always distinct."""
+
+import numpy as np
+
+
+def draw_routing(
+    rng: np.random.Generator, rows: int, slots: int, experts: int, pattern: str, chosen: int
+) -> np.ndarray:
+    """
+    even: every expert gets rows, as far as the rows reach, the last and the first before any other.
+    skewed: a few experts get most rows, and a quarter get none.
+    same: every row names the same experts.
+    shared: every row names `chosen`, in its last slot.
+    often: every other row names `chosen`, in any slot.
+    """
+    if not rows or not slots:
+        return np.zeros((rows, slots), np.int64)
+    order = _shuffled(rng, experts)
+    if pattern == "skewed":
+        live = max(slots, experts - max(1, experts // 4))
+        uniform = rng.random(rows)
+        positions = _walks(rng, (uniform * uniform * uniform * live).astype(np.int64), slots, live, longest_stride=2)
+    elif pattern == "same":
+        positions = np.broadcast_to(np.arange(slots), (rows, slots))
+    else:
+        order = np.concatenate([np.unique([0, experts - 1])[::-1], order[(order > 0) & (order < experts - 1)]])
+        positions = _walks(rng, rng.integers(0, experts, rows), slots, experts, longest_stride=experts)
+        covering = min(rows, -(-experts // slots))
+        positions[:covering] = np.arange(covering * slots).reshape(covering, slots) % experts
+        positions = positions[_shuffled(rng, rows)]
+    ids = np.take_along_axis(order[positions], rng.random((rows, slots)).argsort(axis=1, kind="stable"), axis=1)
+    if pattern == "shared":
+        _place(ids, chosen, np.full(rows, slots - 1))
+    elif pattern == "often":
+        _place(ids[::2], chosen, rng.integers(0, slots, len(ids[::2])))
+    return ids
+
+
+def _shuffled(rng: np.random.Generator, count: int) -> np.ndarray:
+    return rng.random(count).argsort(kind="stable")
+
+
+def _walks(rng: np.random.Generator, starts: np.ndarray, slots: int, count: int, longest_stride: int) -> np.ndarray:
+    """From each start, `slots` positions round a circle of `count`, with strides too short to come back."""
+    strides = rng.integers(1, max(1, min(longest_stride, count // slots)) + 1, (len(starts), slots))
+    return (starts[:, None] + strides.cumsum(axis=1) - strides[:, :1]) % count
+
+
+def _place(ids: np.ndarray, expert: int, slot_of_row: np.ndarray) -> None:
+    rows = np.arange(len(ids))
+    ids[...] = np.where(ids == expert, ids[rows, slot_of_row][:, None], ids)
+    ids[rows, slot_of_row] = expert

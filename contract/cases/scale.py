@@ -1,0 +1,115 @@
+"""Shapes past the grid's cap, and shapes whose offsets pass 32 bits."""
+
+import math
+from collections.abc import Iterator
+
+from contract.backends.limits import GRID_CAP
+from contract.cases.case import Case, buffer_bytes
+from contract.cases.shapes import Shapes
+from contract.cases.sizes import all_moved, clamped, is_valid, moved_to, varied_dims
+from contract.spec.functions import Function
+from contract.spec.model import Dims, Kernel
+from contract.spec.tensors import ROWS, Tensor
+
+WIDE_OFFSET = 2**31
+MAX_WIDE_BYTES = 22 << 30
+ROWS_PAST_THE_LINE = 131
+
+
+def over_cap_cases(shapes: Shapes) -> list[Case]:
+    kernel = shapes.kernel
+    if not kernel.has_row_outputs:
+        return []
+    if kernel.over_cap:
+        return [Case(dims, kernel.defaults, "over_cap", shapes.seed) for dims in kernel.over_cap]
+    slots = max(kernel.slots(shapes.least.values), 1)
+    case = shapes.with_rows(shapes.least, 2 * GRID_CAP // slots + 7).but(origin="over_cap")
+    return [case] if case.rows * kernel.slots(case.values) > GRID_CAP else []
+
+
+def wide_cases(shapes: Shapes) -> list[Case]:
+    """One case for each tensor that can pass 2^31 elements before the others fill the memory."""
+    kernel, by_dims = shapes.kernel, {}
+    if kernel.has_row_outputs:
+        for tensor in {**kernel.inputs, **kernel.outputs}.values():
+            if tensor.has_rows and tensor is not kernel.route and (case := _many_rows(shapes, tensor, 0)):
+                by_dims.setdefault(repr(case.dims), case)
+    for tensor in kernel.inputs.values():
+        is_matrix = kernel.is_per_expert(tensor) and len(tensor.dims) > 2 and tensor.values.kind != "stored"
+        if is_matrix and (case := _many_weights(shapes, tensor)):
+            by_dims.setdefault(repr(case.dims), case)
+    return list(by_dims.values())
+
+
+def with_longer_rows(shapes: Shapes, case: Case) -> Iterator[Case]:
+    """The same offsets from fewer rows, for a launch that cannot take so many."""
+    for length in (1024, 4096, 16384):
+        if longer := _many_rows(shapes, shapes.kernel.tensors[case.focus], length):
+            yield longer
+
+
+def indexed_elements(tensor: Tensor, values: dict) -> int:
+    """The fewer of its values and its bytes: a kernel may count a 4-bit tensor in either."""
+    return min(math.prod(tensor.shape(values)), max(tensor.part_bytes(values).values()))
+
+
+def _tried(shapes: Shapes) -> list[Dims]:
+    return [case.dims for case in shapes.everywhere if case.params == shapes.first.params]
+
+
+def _stretched(shapes: Shapes, tensor: Tensor) -> Dims:
+    """The tensor's own dims as large as any that are tried, and the others as small: the least work for its size."""
+    kernel, tried = shapes.kernel, _tried(shapes)
+    own = {name: max(dims[name] for dims in tried) for name in varied_dims(kernel) if name in tensor.names - {ROWS}}
+    if kernel.route:
+        for name in kernel.route.dims[-1].names & own.keys():
+            own[name] = max(dims[name] for dims in (*kernel.shapes, *kernel.served))
+    return all_moved(kernel, shapes.least.dims, kernel.defaults, own)
+
+
+def _many_rows(shapes: Shapes, tensor: Tensor, length: int) -> Case | None:
+    kernel = shapes.kernel
+    dims = _stretched(shapes, tensor)
+    for name in sorted(tensor.dims[-1].names & kernel.dims.keys() - {ROWS}) if length else ():
+        dims = moved_to(kernel, dims, kernel.defaults, name, max(length, dims[name])) or dims
+    per_row = indexed_elements(tensor, {**dims, **kernel.defaults, ROWS: 1024}) // 1024
+    rows = WIDE_OFFSET // max(per_row, 1) + ROWS_PAST_THE_LINE
+    case = shapes.with_rows(Case(dims, kernel.defaults, "wide", shapes.seed, focus=tensor.name), rows)
+    is_wide = indexed_elements(tensor, case.values) > WIDE_OFFSET
+    return case if is_wide and buffer_bytes(kernel, case.values) <= MAX_WIDE_BYTES else None
+
+
+def _many_weights(shapes: Shapes, tensor: Tensor) -> Case | None:
+    """Grows the experts where the contract allows it or the kernel cannot tell, then the matrix's listed dims."""
+    kernel, varied, name = shapes.kernel, varied_dims(shapes.kernel), tensor.dims[0].text
+    dims = shapes.with_rows(Case(_stretched(shapes, tensor), kernel.defaults, "wide"), 19).dims
+
+    def last_offset() -> int:
+        values = {**dims, **kernel.defaults}
+        return indexed_elements(tensor, values) // kernel.experts(values) * (kernel.experts(values) - 1)
+
+    if name in dims and last_offset() < WIDE_OFFSET and (name in varied or not _launch_sees(kernel, name)):
+        needed = WIDE_OFFSET * dims[name] // indexed_elements(tensor, {**dims, **kernel.defaults}) + 2
+        grown = {**dims, name: clamped(varied[name], needed) if name in varied else needed}
+        dims = grown if is_valid(kernel, grown, kernel.defaults) else dims
+    growing = [each for each in varied if each != name and each in tensor.names]
+    while growing and last_offset() < WIDE_OFFSET:
+        smallest = min(growing, key=dims.__getitem__)
+        grown = moved_to(kernel, dims, kernel.defaults, smallest, dims[smallest] * 5 // 4 + 1) or dims
+        if grown[smallest] <= dims[smallest]:
+            growing.remove(smallest)
+        else:
+            dims = grown
+    case = Case(dims, kernel.defaults, "wide", shapes.seed, focus=tensor.name)
+    return case if last_offset() >= WIDE_OFFSET and buffer_bytes(kernel, case.values) <= MAX_WIDE_BYTES else None
+
+
+def _launch_sees(kernel: Kernel, dim: str) -> bool:
+    if any(dim in tensor.names for tensor in kernel.scratch.values()):
+        return True
+    for launcher in (kernel.setup, kernel.launch):
+        if isinstance(launcher, Function):
+            return True
+        if any(dim in expression.names for launch in launcher for expression in launch.expressions):
+            return True
+    return False

@@ -1,0 +1,94 @@
+"""The shapes that a kernel is tried at: declared, edges, corners and option combinations."""
+
+import functools
+from collections.abc import Iterator
+
+from contract.cases.case import Case, buffer_bytes, distinct
+from contract.cases.sizes import all_moved, edge_sizes, is_valid, moved_to, ragged_size, varied_dims
+from contract.spec.model import Dims, Kernel
+from contract.spec.tensors import ROWS
+
+MAX_HOST_EDGE_BYTES = 64 << 20
+MANY_ROWS = 19
+
+
+class Shapes:
+    """Cases of dense values, for the checks to vary."""
+
+    def __init__(self, kernel: Kernel, seed: int) -> None:
+        self.kernel, self.seed = kernel, seed
+        self.declared = [Case(dims, kernel.defaults, "shape", seed) for dims in kernel.shapes]
+        self.served = [Case(dims, kernel.defaults, "served", seed) for dims in kernel.served]
+        self.first = next((case for case in self.declared if min(case.dims.values(), default=1)), self.declared[0])
+
+    @functools.cached_property
+    def edges(self) -> list[Case]:
+        kernel, first = self.kernel, self.first
+        found = (
+            moved_to(kernel, first.dims, first.params, name, size)
+            for name, dim in varied_dims(kernel).items()
+            for size in edge_sizes(dim, first.dims[name])
+        )
+        return self._new([self._derived(dims, "edge") for dims in found if dims])
+
+    @functools.cached_property
+    def least(self) -> Case:
+        sizes = {name: max(dim.min, dim.step) for name, dim in varied_dims(self.kernel).items()}
+        return self._derived(all_moved(self.kernel, self.first.dims, self.first.params, sizes), "corner")
+
+    @functools.cached_property
+    def ragged(self) -> Case:
+        """Every dim with a partial last tile at once: some faults need two edges to meet."""
+        sizes = {name: ragged_size(dim, self.first.dims[name]) for name, dim in varied_dims(self.kernel).items()}
+        case = self._derived(all_moved(self.kernel, self.first.dims, self.first.params, sizes), "corner")
+        return self.first if case.is_large else case
+
+    @functools.cached_property
+    def options(self) -> list[Case]:
+        """Each legal combination of the options at one, two and many rows."""
+        if len(self.kernel.combinations) == 1:
+            return []
+        return distinct([case for params in self.kernel.combinations for case in self._with_options(params)])
+
+    @property
+    def options_at_many_rows(self) -> list[Case]:
+        return list({repr(case.params): case for case in self.options}.values())
+
+    @property
+    def main(self) -> list[Case]:
+        """Where the costlier patterns are tried."""
+        return distinct([*self.declared, self.ragged])
+
+    @property
+    def everywhere(self) -> list[Case]:
+        return distinct([*self.declared, *self.options, *self.edges, self.least, self.ragged, *self.served])
+
+    def with_rows(self, case: Case, rows: int) -> Case:
+        """The case at the nearest valid row count."""
+        dims = moved_to(self.kernel, case.dims, case.params, ROWS, rows) if ROWS in case.dims else None
+        return case.resized(**dims) if dims else case
+
+    def _with_options(self, params: dict) -> Iterator[Case]:
+        many = max(MANY_ROWS, self.ragged.rows)
+        for rows in (1, 2, many):
+            for base in (self.first, *self.declared, *self.edges):
+                dims = moved_to(self.kernel, base.dims, params, ROWS, rows) if ROWS in base.dims else base.dims
+                if dims and not base.is_large and is_valid(self.kernel, dims, params):
+                    yield Case(dims, params, "option", self.seed)
+                    break
+            else:
+                return
+
+    def _derived(self, dims: Dims, origin: str) -> Case:
+        case = Case(dims, self.kernel.defaults, origin, self.seed)
+        limit = max(MAX_HOST_EDGE_BYTES, 4 * buffer_bytes(self.kernel, self.first.values))
+        return case.but(origin="large edge") if buffer_bytes(self.kernel, case.values) > limit else case
+
+    def _new(self, cases: list[Case]) -> list[Case]:
+        declared = {case.id for case in self.declared}
+        return [case for case in distinct(cases) if case.id not in declared]
+
+
+@functools.lru_cache(maxsize=256)
+def shapes_of(kernel: Kernel, seed: int) -> Shapes:
+    return Shapes(kernel, seed)

@@ -1,0 +1,95 @@
+"""A whole run, from a contract to its report. The command line and the pytest plugin both come through here."""
+
+import shlex
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from contract.backends.cache import trim_cache
+from contract.backends.probe import Machine
+from contract.errors import short_path
+from contract.gates.findings import Finding
+from contract.report.display import Display
+from contract.report.environment import describe_environment
+from contract.report.results import ControlResult, KernelResult, Report
+from contract.report.verdicts import judge_control, judge_kernel
+from contract.runner.ledger import ControlLedger, KernelLedger, Ledger
+from contract.runner.pool import Pool
+from contract.runner.selection import Selection
+from contract.spec.model import Contract, Kernel
+from contract.spec.paths import bundled_suite
+
+
+@dataclass(frozen=True)
+class Run:
+    contract: Contract
+    machine: Machine
+    selection: Selection = field(default_factory=Selection)
+    seed: int = 0
+    jobs: int | None = None
+    timeout: float | None = None
+    program: str = "kernelgate run"
+
+    def rerun_command(self, kernel: Kernel, finding: Finding) -> str:
+        words = ["--contract", short_path(self.contract.file), "--set", kernel.set, "--only", kernel.name]
+        words += [word for check in dict.fromkeys([finding.check, finding.during]) for word in ("--check", check)]
+        words += ["--backend", self.machine.backend, "--seed", str(self.seed), "--case", finding.case.id]
+        return f"{self.program} {shlex.join(words)}"
+
+
+def find_contract(given: Path | None) -> tuple[Path, bool]:
+    """The contract to read, and whether it is the bundled one."""
+    bundled = bundled_suite() / "contract.yaml"
+    local = Path("contract.yaml")
+    file = given or (local if local.exists() or local.is_symlink() else bundled)
+    return file, file.resolve() == bundled
+
+
+def check(run: Run, display: Display) -> Report:
+    ledgers = run.selection.ledgers(run.contract, run.seed, has_gpu=run.machine.backend == "cuda")
+    verdicts = _Verdicts(run, ledgers)
+    total = sum(ledger.pending for ledger in ledgers)
+    trim_cache()
+
+    def show_progress() -> None:
+        display.progress(total - sum(ledger.pending for ledger in ledgers), total)
+
+    try:
+        with Pool(run.machine, run.jobs, run.timeout) as pool:
+            for _ in pool.run(ledgers, show_progress):
+                for result in verdicts.newly_decided():
+                    display.finished(result)
+    finally:
+        display.close()
+    return Report(
+        backend=run.machine.backend,
+        device=str(run.machine),
+        seed=run.seed,
+        selection=run.selection.narrowing(),
+        kernels=[verdicts.kernels[kernel] for kernel, ledger in verdicts.ledgers.items() if ledger.is_counted],
+        controls=[verdicts.controls[ledger] for ledger in ledgers if isinstance(ledger, ControlLedger)],
+        environment=describe_environment(run.machine, run.contract.file),
+    )
+
+
+class _Verdicts:
+    """A kernel's verdict waits for its `same_as` partner, and a control's for its clean kernel."""
+
+    def __init__(self, run: Run, ledgers: list[Ledger]) -> None:
+        self._run = run
+        self.ledgers = {ledger.kernel: ledger for ledger in ledgers if isinstance(ledger, KernelLedger)}
+        self._control_ledgers = [ledger for ledger in ledgers if isinstance(ledger, ControlLedger)]
+        self.kernels: dict[Kernel, KernelResult] = {}
+        self.controls: dict[ControlLedger, ControlResult] = {}
+
+    def newly_decided(self) -> list[KernelResult | ControlResult]:
+        decided: list[KernelResult | ControlResult] = []
+        for kernel, ledger in self.ledgers.items():
+            partner = self.ledgers.get(kernel.same_as or kernel, ledger)
+            if kernel not in self.kernels and not ledger.pending and not partner.pending:
+                self.kernels[kernel] = judge_kernel(ledger, self.ledgers, self._run.rerun_command)
+                decided += [self.kernels[kernel]] if ledger.is_counted else []
+        for each in self._control_ledgers:
+            if each not in self.controls and not each.pending and each.control.of in self.kernels:
+                self.controls[each] = judge_control(each, self.kernels[each.control.of])
+                decided.append(self.controls[each])
+        return decided

@@ -1,0 +1,41 @@
+"""`kernelgate list`."""
+
+from contract.checking import find_contract
+from contract.cli import options
+from contract.errors import short_path
+from contract.gates.table import CHECKS
+from contract.report.text import printable
+from contract.runner.selection import Selection
+from contract.spec.load import load_contract
+from contract.spec.model import Control, Kernel
+
+
+def list_contract(contract: options.ContractFile = None, sets: options.Sets = None, only: options.Only = None) -> None:
+    """List the sets, kernels and controls of a contract, and the checks that have no control."""
+    file, is_bundled = find_contract(contract)
+    kernels, controls = Selection(tuple(sets or ()), tuple(only or ())).subjects(load_contract(file))
+    lines = [f"{'the bundled ' * is_bundled}{short_path(file)}"]
+    for name in dict.fromkeys(kernel.set for kernel in kernels):
+        own_kernels = [kernel for kernel in kernels if kernel.set == name]
+        own_controls = [control for control in controls if control.kernel.set == name]
+        lines += ["", f"{name}: {len(own_kernels)} kernels, {len(own_controls)} controls"]
+        lines += _set_lines(own_kernels, own_controls)
+    print(printable("\n".join(lines)))
+
+
+def _set_lines(kernels: list[Kernel], controls: list[Control]) -> list[str]:
+    width = max(len(kernel.name) for kernel in [*kernels, *(control.kernel for control in controls)])
+    lines = [f"  kernel   {kernel.name:<{width}}  {_about(kernel)}" for kernel in kernels]
+    lines += [f"  control  {c.kernel.name:<{width}}  of {c.of.name}, expects {c.expect}" for c in controls]
+    expected = {control.expect for control in controls}
+    bare = [n for n, check in CHECKS.items() if n not in expected and any(check.cases(k, 0) for k in kernels)]
+    return [*lines, f"  checks with no control: {', '.join(bare) or 'none'}"]
+
+
+def _about(kernel: Kernel) -> str:
+    facts = [short_path(kernel.source.main) if kernel.source else f"{kernel.launch} ({kernel.arrays})"]
+    facts += [f"same as {kernel.same_as.name}"] if kernel.same_as else []
+    facts += [
+        f"{word} {', '.join(checks)}" for word, checks in (("known", kernel.known), ("waives", kernel.waive)) if checks
+    ]
+    return "; ".join(facts)

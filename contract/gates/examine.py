@@ -1,0 +1,74 @@
+"""Examines one case of one check, and turns whatever happens into an Outcome."""
+
+import contextlib
+from dataclasses import replace
+
+from contract.backends.failures import CannotRun, ContextLost, LaunchFailed
+from contract.backends.nvrtc import CompileFailed
+from contract.cases.case import Case
+from contract.errors import Refused
+from contract.gates.findings import Finding, NotRun, Outcome, Violation
+from contract.gates.harness import Harness, Workshop
+from contract.gates.table import DIGEST, STEPS
+from contract.spec.model import Kernel
+
+
+def examine(workshop: Workshop, kernel: Kernel, check: str, case: Case) -> Outcome:
+    harness = Harness(workshop, kernel, case)
+    outcome = _attempt(harness, check)
+    seen = list(dict.fromkeys(harness.seen))
+    sighted = {each.check: each.message for each in reversed(seen) if each.check}
+    causes = [each.message for each in seen if each.explains and each.check != check][:2]
+    own = [replace(f, message="\n".join([f.message, *(f"also seen: {c}" for c in causes)])) for f in outcome.findings]
+    watched = [Finding(name, case, message, during=check) for name, message in sighted.items() if check != DIGEST]
+    resized = None if harness.case is case else harness.case
+    if case.origin == "option" and outcome.status == "held" and STEPS[check].gate == 1:
+        outcome = _with_what_options_changed(outcome, harness)
+    return replace(
+        outcome,
+        findings=tuple(replace(finding, case=case, resized=resized) for finding in (*watched, *own)),
+        remarks=tuple(each.message for each in seen if each.check is None),
+        fingerprint=harness.fingerprint,
+        inputs_fingerprint=harness.inputs_fingerprint,
+    )
+
+
+def _attempt(harness: Harness, check: str) -> Outcome:
+    def failed(message: str, **details: object) -> Outcome:
+        return Outcome("failed", findings=(Finding(check, harness.case, message, check, **details),))  # type: ignore[arg-type]
+
+    try:
+        return Outcome("held" if STEPS[check].examine(harness) else "toothless")
+    except Violation as violation:
+        return failed(str(violation), is_comparison=violation.is_comparison, picture=violation.picture)
+    except LaunchFailed as failure:
+        harness.workshop.is_spent |= isinstance(failure, ContextLost)
+        return failed(str(failure), cause=failure.cause)
+    except Refused as refusal:
+        declared = (*harness.kernel.shapes, *harness.kernel.served, *harness.kernel.over_cap)
+        if harness.case.dims in declared and harness.case.params == harness.kernel.defaults:
+            with contextlib.suppress(Refused):
+                if harness.kernel.source and harness.executor.rehearse(harness.case.values):
+                    return Outcome("declined", str(refusal))
+            return failed(f"the launcher refuses a shape that the contract declares: {refusal}", cause="launch")
+        return Outcome("declined", str(refusal))
+    except NotRun as reason:
+        return Outcome("not run", str(reason))
+    except MemoryError:
+        harness.workshop.drop_large()
+        return Outcome("not run", "their buffers do not fit in memory here")
+    except CannotRun as reason:
+        return Outcome("cannot run", str(reason))
+    except CompileFailed as error:
+        return Outcome("no compile", str(error))
+
+
+def _with_what_options_changed(outcome: Outcome, harness: Harness) -> Outcome:
+    kernel = harness.kernel
+    offered = [*harness.case.values, *kernel.tensors, *(f"{name}_before" for name in kernel.inputs)]
+    taken = [name for function in (kernel.reference, kernel.rule) if function for name in function.wants(offered)]
+    try:
+        launches = "; ".join(map(str, harness.executor.rehearse(harness.case.values)))
+    except Refused:
+        launches = ""
+    return replace(outcome, launches=launches, consulted=tuple(name for name in kernel.params if name in taken))

@@ -1,0 +1,100 @@
+"""What a check works with: one kernel on one device, its inputs, and its runs."""
+
+import hashlib
+import math
+
+from contract.backends.device import Conditions, Device
+from contract.backends.execution import Announce, Executor, Tensors, Values
+from contract.backends.failures import Sighting
+from contract.cases.case import Case, buffer_bytes
+from contract.cases.inputs import InputMaker, Inputs, tensor_bytes
+from contract.cases.shapes import shapes_of
+from contract.gates.findings import NotRun
+from contract.memo import Memo
+from contract.spec.model import Kernel
+
+USUAL = Conditions()
+
+Run = tuple[Tensors, list[Sighting]]
+
+
+class Workshop:
+    """What the kernels on one device share."""
+
+    def __init__(self, device: Device, announce: Announce) -> None:
+        self.device, self.announce = device, announce
+        self.maker = InputMaker(device.spread)
+        self.small_runs: Memo[Run] = Memo(128 << 20, lambda run: tensor_bytes(*run[0].values()))
+        self.large_runs: Memo[Run] = Memo(math.inf, lambda run: 0)
+        self.judged: Memo[bool] = Memo(100_000, lambda had_teeth: 1)
+        """Outputs that a reference has accepted. The other form of an operation usually gives the same ones."""
+        self.has_large = False
+        self.is_spent = False
+        """After some crashes a process cannot use the GPU again."""
+        self._executors: Memo[Executor] = Memo(16, lambda executor: 1)
+
+    def executor(self, kernel: Kernel) -> Executor:
+        return self._executors.get(kernel) or self._executors.put(
+            kernel, Executor(kernel, self.device, self.announce, _expected_values(kernel))
+        )
+
+    def drop_large(self) -> None:
+        if self.has_large:
+            self.maker.large.keep_only(())
+            self.large_runs.keep_only(())
+            self.device.release()
+        self.has_large = False
+
+
+class Harness:
+    """Made anew for each case."""
+
+    def __init__(self, workshop: Workshop, kernel: Kernel, case: Case) -> None:
+        self.workshop, self.device, self.kernel, self.case = workshop, workshop.device, kernel, case
+        self.executor = workshop.executor(kernel)
+        self.seen: list[Sighting] = []
+        self.may_compare = "repeat" not in kernel.waive and "repeat" not in kernel.known
+        self.fingerprint = self.inputs_fingerprint = ""
+
+    def inputs(self, case: Case | None = None) -> Inputs:
+        case = case or self.case
+        self.executor.rehearse(case.values)
+        if case.is_large:
+            self.workshop.has_large = True
+            if case.needs_gpu and not self.executor.on_gpu:
+                raise NotRun("they need the kernel to be on a GPU")
+            if buffer_bytes(self.kernel, case.values) > 0.8 * self.device.free_bytes():
+                raise NotRun("their buffers do not fit in memory here")
+        inputs = self.workshop.maker.make(self.kernel, case)
+        if case.is_large:
+            self.workshop.large_runs.keep_only((kernel, inputs.key) for kernel in (self.kernel, self.kernel.same_as))
+        return inputs
+
+    def run(self, inputs: Inputs, conditions: Conditions = USUAL, *, skip: int = -1) -> Tensors:
+        """The usual run of a case's inputs is remembered, since most checks start from it."""
+        memo = self.workshop.large_runs if inputs.is_large else self.workshop.small_runs
+        is_usual = inputs.key is not None and conditions == USUAL and skip == -1
+        if is_usual and (remembered := memo.get((self.kernel, inputs.key))):
+            self.seen += remembered[1]
+            return remembered[0]
+        values = {**inputs.values, "skip": skip} if self.kernel.skip else inputs.values
+        seen: list[Sighting] = []
+        try:
+            outputs = self.executor.run(values, inputs.tensors, conditions, seen, large=inputs.is_large)
+        finally:
+            self.seen += seen
+        if inputs.is_large and any(sighting.check == "inputs" for sighting in seen):
+            self.workshop.maker.large.keep_only(())  # large inputs are used where they lie, so these are spoilt
+        elif is_usual:
+            memo.put((self.kernel, inputs.key), (outputs, seen))
+        return outputs
+
+    def fingerprint_of(self, outputs: Tensors) -> str:
+        parts = [self.device.fingerprint(part) for output in outputs.values() for part in output.parts.values()]
+        return hashlib.sha256(b"".join(parts)).hexdigest()
+
+
+def _expected_values(kernel: Kernel) -> list[Values]:
+    shapes = shapes_of(kernel, 0)
+    batches = [shapes.with_rows(shapes.first, rows) for rows in (65, 1025, 1 << 17)]
+    return [case.values for case in [*shapes.everywhere, *batches]]

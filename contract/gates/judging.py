@@ -1,0 +1,139 @@
+"""Calls a kernel's reference and its rule on a run, in blocks of rows that fit in memory."""
+
+import math
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+
+from contract.backends.execution import Tensors
+from contract.cases.inputs import Inputs
+from contract.errors import NoVerdict
+from contract.gates.comparing import rows_of
+from contract.gates.findings import NotRun, Violation
+from contract.gates.wrong_elements import describe_pattern, draw_picture, element_name, first_index
+from contract.numerics import Encoded, UnsupportedOperation, as_interval, as_plain, assuming, judge
+from contract.numerics.arrays import module_of
+from contract.spec.functions import Function, user_traceback
+from contract.spec.model import Kernel
+
+BLOCK_ELEMENTS_ON_HOST = 1 << 22
+BLOCK_ELEMENTS_ON_GPU = 1 << 27
+
+Block = Callable[[int, Inputs, Tensors], None]
+
+
+def hold_to_reference(kernel: Kernel, inputs: Inputs, outputs: Tensors, xp: Any) -> bool:
+    """Raises Violation for an element outside its interval. Returns whether any element could have been."""
+    wrong: dict[str, np.ndarray] = {}
+    first_wrong: dict[str, str] = {}
+    checked = 0
+
+    def examine(first_row: int, block: Inputs, got: Tensors) -> None:
+        nonlocal checked
+        for name, wanted in _reference_results(kernel, block, xp).items():
+            verdict = _verdict(kernel, name, wanted, got[name])
+            checked += verdict.checked
+            if verdict.wrong is not None:
+                offset = first_row and first_row * kernel.outputs[name].entries_per_row(inputs.values)
+                mask = wrong.setdefault(name, np.zeros(outputs[name].shape, bool))
+                mask[offset : offset + len(verdict.wrong)] = verdict.wrong
+                index = first_index(verdict.wrong)
+                element = element_name(name, (index[0] + offset, *index[1:]))
+                first_wrong.setdefault(name, f"{element}: {verdict.explain(index)}")
+
+    _in_blocks(kernel, inputs, outputs, examine, BLOCK_ELEMENTS_ON_HOST if xp is np else BLOCK_ELEMENTS_ON_GPU)
+    for name, mask in wrong.items():
+        pattern = describe_pattern(mask, kernel.outputs[name], inputs)
+        raise Violation(f"{first_wrong[name]}\n{pattern}", picture=draw_picture(mask))
+    return checked > 0
+
+
+def hold_to_rule(kernel: Kernel, rule: Function, inputs: Inputs, outputs: Tensors) -> bool:
+    """Raises Violation if the rule's assertions fail. Returns whether it looked at an output."""
+    before = {f"{name}_before": name for name in kernel.inputs if name in kernel.outputs}
+    names = rule.wants([*inputs.values, *inputs.tensors, *outputs, *before])
+
+    def examine(first_row: int, block: Inputs, got: Tensors) -> None:
+        tensors = block.tensors | got | {alias: block.tensors[name] for alias, name in before.items()}
+        offered = block.values | {name: as_plain(tensors[name].to_host()) for name in names if name in tensors}
+        where = f" (in the block of rows from {first_row:,})" if first_row else ""
+        try:
+            with np.errstate(all="ignore"):
+                result = rule.call(offered)
+        except AssertionError as error:
+            raise Violation(f"the rule {rule} does not hold{where}:\n{user_traceback(error)}") from None
+        except (NoVerdict, MemoryError):
+            raise
+        except (Exception, SystemExit) as error:
+            raise rule.where.error(f"the rule {rule} raised:\n{user_traceback(error)}") from None
+        if isinstance(result, bool | np.bool_ | np.ndarray) and not np.all(result):
+            raise Violation(f"the rule {rule} returned false{where}")
+
+    _in_blocks(kernel, inputs, outputs, examine, 8 * BLOCK_ELEMENTS_ON_HOST)
+    return any(name in outputs and math.prod(outputs[name].shape) for name in names)
+
+
+def _in_blocks(kernel: Kernel, inputs: Inputs, outputs: Tensors, examine: Block, block_elements: int) -> None:
+    may_split = all(tensor.has_rows for tensor in kernel.outputs.values())
+    with_rows = [*outputs.values(), *(t for name, t in inputs.tensors.items() if kernel.inputs[name].has_rows)]
+    blocks = math.ceil(max(math.prod(tensor.shape) for tensor in with_rows) / block_elements) if may_split else 1
+    done, size = 0, math.ceil(inputs.rows / max(blocks, 1))
+    while True:
+        rows = slice(done, min(done + size, inputs.rows))
+        try:
+            if size == inputs.rows:
+                examine(0, inputs, outputs)
+            else:
+                examine(done, inputs.take(rows), rows_of(inputs, outputs, rows))
+        except MemoryError:
+            if size <= 1 or not may_split:
+                raise NotRun("the reference does not fit in memory at their size") from None
+            size //= 2
+            continue
+        done = rows.stop
+        if done >= inputs.rows:
+            return
+
+
+def _reference_results(kernel: Kernel, inputs: Inputs, xp: Any) -> dict[str, Any]:
+    reference = kernel.reference
+    assert reference is not None
+    convert = as_plain if kernel.tolerance else as_interval
+    names = reference.wants([*inputs.tensors, *inputs.values])
+    tensors = {name: convert(tensor.to(xp)) for name, tensor in inputs.tensors.items() if name in names}
+    try:
+        with assuming(kernel.assume), np.errstate(all="ignore"):
+            result = reference.call(inputs.values | tensors)
+    except (NoVerdict, MemoryError):
+        raise
+    except (Exception, SystemExit) as error:
+        if xp is not np:
+            return _reference_results(kernel, inputs, np)  # plain NumPy need not work on CuPy's arrays
+        verb = "cannot run on intervals" if isinstance(error, UnsupportedOperation) else "raised"
+        sizes = ", ".join(f"{name}={value}" for name, value in inputs.values.items())
+        raise reference.where.error(f"the reference {reference} {verb}, at {sizes}:\n{user_traceback(error)}") from None
+    if isinstance(result, Mapping) and result.keys() == kernel.outputs.keys():
+        return dict(result)
+    results = list(result) if type(result) is list or isinstance(result, tuple) else [result]
+    if len(results) != len(kernel.outputs) or any(each is None for each in results):
+        count = sum(each is not None for each in results)
+        raise reference.where.error(
+            f"the reference {reference} returns {count} arrays; it must return {', '.join(kernel.outputs)}"
+        )
+    return dict(zip(kernel.outputs, results, strict=True))
+
+
+def _verdict(kernel: Kernel, name: str, wanted: Any, got: Encoded) -> Any:
+    assert kernel.reference is not None
+    try:
+        with assuming(kernel.assume), np.errstate(all="ignore"):
+            return judge(wanted, got, kernel.tolerance)
+    except (ValueError, TypeError, UnsupportedOperation) as error:
+        raise kernel.reference.where.error(
+            f"what {kernel.reference} returns does not fit the output {kernel.outputs[name]}: {error}"
+        ) from None
+
+
+def array_module(outputs: Tensors) -> Any:
+    return module_of(*(part for output in outputs.values() for part in output.parts.values()))

@@ -1,0 +1,122 @@
+"""Gate 1: every output element is inside the interval that the reference gives. The checks differ in their inputs."""
+
+import functools
+import math
+
+import numpy as np
+
+from contract.cases.case import Case
+from contract.cases.inputs import Inputs
+from contract.cases.patterns import LADDER_RUNGS
+from contract.cases.shapes import Shapes
+from contract.cases.styles import activations, free_inputs
+from contract.errors import Refused
+from contract.gates.harness import Harness
+from contract.gates.judging import array_module, hold_to_reference, hold_to_rule
+from contract.numerics import Format
+from contract.spec.tensors import ROWS, Tensor
+
+NONFINITE_ROWS = 25
+
+
+def within_intervals(harness: Harness) -> bool:
+    try:
+        return _judged(harness, harness.inputs())
+    except Refused:
+        # A launcher that serves only small batches still meets the whole pattern, a declared batch at a time.
+        case = harness.case
+        sizes = [dims[ROWS] for dims in harness.kernel.shapes if {**case.dims, ROWS: dims.get(ROWS)} == dims]
+        if case.pattern in ("dense", "sparse", "exact") or not any(0 < size < case.rows for size in sizes):
+            raise
+    size = max(size for size in sizes if size < case.rows)
+    inputs = harness.workshop.maker.make(harness.kernel, case)
+    firsts = [min(first, case.rows - size) for first in range(0, case.rows, size)]
+    return max(_judged(harness, inputs.take(slice(first, first + size))) for first in firsts)
+
+
+def _judged(harness: Harness, inputs: Inputs) -> bool:
+    kernel, outputs = harness.kernel, harness.run(inputs)
+    harness.fingerprint = harness.fingerprint_of(outputs)
+    formula = (kernel.reference, kernel.rule, kernel.assume, kernel.tolerance, [*map(str, kernel.outputs.values())])
+    key = repr((formula, inputs.key, harness.fingerprint))
+    had_teeth = harness.workshop.judged.get(key) if inputs.key else None
+    if had_teeth is None:
+        had_teeth = bool(kernel.reference) and hold_to_reference(kernel, inputs, outputs, array_module(outputs))
+        had_teeth |= kernel.rule is not None and hold_to_rule(kernel, kernel.rule, inputs, outputs)
+    return harness.workshop.judged.put(key, had_teeth)
+
+
+def bound_cases(shapes: Shapes) -> list[Case]:
+    kernel = shapes.kernel
+    other_routing = "skewed" if kernel.route else "even"
+    second = "sparse" if activations(kernel) else "dense"
+    cases = []
+    for case in shapes.everywhere:
+        cases += [case, case.but(pattern=second, routing=other_routing)]
+        if case in shapes.main and kernel.route:
+            cases += [case.but(routing="skewed"), case.but(routing="same"), case.but(pattern=second)]
+    return cases
+
+
+def exact_cases(shapes: Shapes) -> list[Case]:
+    if not free_inputs(shapes.kernel):
+        return []
+    return [case.but(pattern="exact") for case in shapes.everywhere]
+
+
+def extreme_cases(shapes: Shapes) -> list[Case]:
+    kernel, free = shapes.kernel, free_inputs(shapes.kernel)
+    if not free:
+        return []
+    active, cases = activations(kernel), []
+    for base in shapes.main:
+        case = _with_enough_rows(shapes, base, 2 * LADDER_RUNGS)
+        reach = min((_vectors(tensor, case) for tensor in active), default=LADDER_RUNGS)
+        for variant in range(0, LADDER_RUNGS, max(1, reach)):
+            cases += [case.but(pattern="extreme", variant=variant), case.but(pattern="same-sign", variant=variant)]
+        for tensor in free:
+            focused = case.but(focus=tensor.name)
+            cases.append(focused.but(pattern="hollow"))
+            if len(active) > 1 or (tensor not in active and not tensor.format.is_block):
+                variants = range(0, LADDER_RUNGS, max(1, _vectors(tensor, case)))
+                cases += [focused.but(pattern="extreme", variant=variant) for variant in variants]
+    cases += [_with_enough_rows(shapes, c, LADDER_RUNGS).but(pattern="extreme") for c in shapes.options_at_many_rows]
+    base = _with_enough_rows(shapes, shapes.first, 4)
+    for tensor in free:
+        step = _codes_in_one_sweep(tensor.format, tensor.shape(base.values)) if tensor.format.scale_codes else 1
+        firsts = range(0, tensor.format.scale_codes, step)
+        cases += [base.but(pattern="scales", focus=tensor.name, variant=first) for first in firsts]
+    return cases
+
+
+def nonfinite_cases(shapes: Shapes) -> list[Case]:
+    kernel = shapes.kernel
+    floats = [tensor for tensor in free_inputs(kernel) if not tensor.format.is_integer]
+    active, cases = activations(kernel), []
+    for base in [*shapes.main, *shapes.options_at_many_rows]:
+        case = _with_enough_rows(shapes, base, NONFINITE_ROWS).but(pattern="nonfinite")
+        for tensor in floats:
+            if tensor in active:
+                variants = list(range(0, 12, max(1, _vectors(tensor, case) // 2)))
+            else:
+                variants = [0] if base.origin == "option" else [0, 1, 2, 3]
+            cases += [case.but(focus=tensor.name, variant=variant) for variant in variants]
+    return cases
+
+
+def _with_enough_rows(shapes: Shapes, case: Case, rows: int) -> Case:
+    """Enough for the pattern, and for every expert to be named."""
+    kernel = shapes.kernel
+    if kernel.route:
+        rows = max(rows, math.ceil(kernel.experts(case.values) / max(kernel.slots(case.values), 1)))
+    return shapes.with_rows(case, rows)
+
+
+def _vectors(tensor: Tensor, case: Case) -> int:
+    shape = tensor.shape(case.values)
+    return shape[0] if tensor.has_rows and len(shape) == 1 else math.prod(shape[:-1])
+
+
+@functools.cache
+def _codes_in_one_sweep(format: Format, shape: tuple[int, ...]) -> int:
+    return max(1, format.sweep(np.random.default_rng(0), (*shape[:-1], format.group), 0)[1])

@@ -1,0 +1,179 @@
+"""Gate 3: the kernel writes all that it should, and touches nothing else."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from contract.backends.device import NAN_BYTE, Conditions
+from contract.backends.execution import Tensors
+from contract.backends.launches import buffer_name
+from contract.cases.case import Case
+from contract.cases.inputs import Inputs
+from contract.cases.shapes import Shapes
+from contract.gates.comparing import require_same, rows_of, shown
+from contract.gates.findings import Violation
+from contract.gates.harness import Harness
+from contract.gates.wrong_elements import describe_pattern, draw_picture, element_name, first_index, routed_ids
+from contract.numerics import Encoded
+from contract.numerics.arrays import to_host
+
+LARGE_BYTE = 0x5A
+"""Repeated, it is a large positive number in every type. It gets through an `fmaxf`, which drops a NaN."""
+MORE_FILLS = (0xDA, 0x00)
+"""A large negative number and zero, for `fminf` and for flags."""
+MAX_SERVED_SKIP_BYTES = 64 << 20
+
+
+def skip_cases(shapes: Shapes) -> list[Case]:
+    kernel = shapes.kernel
+    if not kernel.skip:
+        return []
+
+    def skipping(case: Case, routing: str, share: float) -> Case:
+        return case.but(routing=routing, skip=round(share * (kernel.experts(case.values) - 1)))
+
+    def output_bytes(case: Case) -> int:
+        return sum(sum(tensor.part_bytes(case.values).values()) for tensor in kernel.outputs.values())
+
+    cases = []
+    for case in shapes.main:
+        cases += [skipping(case, "often", share) for share in (0, 0.5, 1)] + [skipping(case, "shared", 1)]
+    cases += [skipping(shapes.with_rows(shapes.first, rows), "shared", 1) for rows in (1, 2, 300)]
+    served = [case for case in shapes.served if output_bytes(case) <= MAX_SERVED_SKIP_BYTES]
+    return cases + [skipping(case, "shared", 1) for case in [*shapes.options, shapes.least, *served]]
+
+
+def skip(harness: Harness) -> bool:
+    inputs, expert = harness.inputs(), harness.case.skip
+    plain = _on_host(harness.run(inputs))
+    poisoned = inputs if inputs.is_large else _with_poisoned_expert(inputs, expert)
+    # Two fills, because a NaN computed from the poisoned weights can have the very bits of the first.
+    for fill in (NAN_BYTE, LARGE_BYTE):
+        got = _on_host(harness.run(poisoned, Conditions(fill=fill), skip=expert))
+        for name, tensor in harness.kernel.outputs.items():
+            ids = routed_ids(tensor, inputs)
+            if ids is None:
+                _require_other_rows_unchanged(harness, inputs, name, got, plain)
+            else:
+                _require_left_alone(inputs, name, got[name], ids == expert, expert, fill)
+                if fill == NAN_BYTE:
+                    wanted = {name: _spliced(plain[name], got[name], ids == expert)}
+                    require_same(harness, inputs, {name: got[name]}, wanted, f"with skip={expert}", "without skip")
+    return any(routed_ids(tensor, inputs) is not None for tensor in harness.kernel.outputs.values())
+
+
+def _on_host(outputs: Tensors) -> Tensors:
+    return {name: output.to_host() for name, output in outputs.items()}
+
+
+def _with_poisoned_expert(inputs: Inputs, expert: int) -> Inputs:
+    poisoned = {}
+    for name, tensor in inputs.kernel.inputs.items():
+        if inputs.kernel.is_per_expert(tensor) and not tensor.format.is_integer:
+            encoded = inputs.tensors[name]
+            parts = {part: bits.copy() for part, bits in encoded.parts.items()}
+            for part, layout in encoded.format.layout(encoded.shape).items():
+                if layout.follows_first_axis:
+                    parts[part][expert] = np.iinfo(layout.dtype).max
+            poisoned[name] = replace(encoded, parts=parts)
+    return inputs.but(**poisoned)
+
+
+def _per_element(is_skipped: np.ndarray, bits: np.ndarray) -> np.ndarray:
+    return np.repeat(is_skipped, bits.size // max(len(is_skipped), 1)).reshape(bits.shape)
+
+
+def _spliced(base: Encoded, patch: Encoded, is_skipped: np.ndarray) -> Encoded:
+    parts = {p: np.where(_per_element(is_skipped, bits), patch.parts[p], bits) for p, bits in base.parts.items()}
+    return replace(base, parts=parts)
+
+
+def _require_left_alone(
+    inputs: Inputs, name: str, got: Encoded, is_skipped: np.ndarray, expert: int, fill: int
+) -> None:
+    tensor = inputs.kernel.outputs[name]
+    for part, bits in got.parts.items():
+        if name in inputs.tensors:
+            held = to_host(inputs.tensors[name].parts[part])
+        else:
+            held = _filled(bits, 0 if tensor.values.kind == "zeros" else fill)
+        wrong = _per_element(is_skipped, bits) & (bits != held)
+        if wrong.any():
+            index = first_index(wrong)
+            raise Violation(
+                f"{element_name(buffer_name(name, part), index)} belongs to the skipped expert {expert}, "
+                f"and was overwritten with {shown(got, part, index)}\n{describe_pattern(wrong, tensor, inputs)}",
+                picture=draw_picture(wrong),
+            )
+
+
+def _require_other_rows_unchanged(harness: Harness, inputs: Inputs, name: str, got: Tensors, plain: Tensors) -> None:
+    """An output that mixes a row's experts can only be compared in the rows that do not name the skipped one."""
+    route = harness.kernel.route
+    assert route is not None
+    if not route.has_rows or not harness.kernel.outputs[name].has_rows or inputs.is_large:
+        return
+    ids = inputs.tensors[route.name].decode().reshape(inputs.rows, -1)
+    others = np.flatnonzero((ids != harness.case.skip).all(axis=1))
+    mine, theirs = (rows_of(inputs, {name: run[name]}, others) for run in (got, plain))
+    require_same(harness, inputs.take(others), mine, theirs, f"with skip={harness.case.skip}", "without skip")
+
+
+def _filled(bits: np.ndarray, byte: int) -> np.ndarray:
+    return np.full(bits.itemsize, byte, np.uint8).view(bits.dtype)
+
+
+def tour(shapes: Shapes) -> list[Case]:
+    return shapes.everywhere
+
+
+def guards(harness: Harness) -> bool:
+    """Stray accesses are sighted in every run. What is left is a read that only shows in the outputs."""
+    inputs = harness.inputs()
+    first = harness.run(inputs)
+    if harness.executor.on_gpu or harness.kernel.arrays:
+        second = harness.run(inputs, Conditions(guard=LARGE_BYTE))
+        here = "when the bytes round the buffers change, so something outside a buffer is read"
+        require_same(harness, inputs, second, first, here, "before")
+    return True
+
+
+def inputs_cases(shapes: Shapes) -> list[Case]:
+    return shapes.everywhere if shapes.kernel.inputs.keys() - shapes.kernel.outputs.keys() else []
+
+
+def inputs_unchanged(harness: Harness) -> bool:
+    """A changed input is sighted in every run, so there is only the run to make."""
+    harness.run(harness.inputs())
+    return True
+
+
+def written(harness: Harness) -> bool:
+    inputs = harness.inputs()
+    first = harness.run(inputs)
+    for fill in (LARGE_BYTE, *(MORE_FILLS if harness.case.origin in ("shape", "corner") else ())):
+        second = harness.run(inputs, Conditions(fill=fill))
+        for name, output in second.items():
+            for part, bits in output.parts.items():
+                if not harness.device.same_bytes(bits, first[name].parts[part]):
+                    _require_written(inputs, name, part, to_host(first[name].parts[part]), to_host(bits), fill)
+        here = f"when outputs, scratch and shared memory start as {fill:#04x} bytes"
+        require_same(harness, inputs, second, first, here, f"when they start as {NAN_BYTE:#04x}")
+    return True
+
+
+def _require_written(inputs: Inputs, name: str, part: str, first: np.ndarray, second: np.ndarray, fill: int) -> None:
+    wrong = (first == _filled(first, NAN_BYTE)) & (second == _filled(second, fill))
+    if wrong.any():
+        raise Violation(
+            f"{element_name(buffer_name(name, part), first_index(wrong))} is never written, or is a copy of memory "
+            f"that is not\n{describe_pattern(wrong, inputs.kernel.outputs[name], inputs)}",
+            picture=draw_picture(wrong),
+        )
+
+
+def written_cases(shapes: Shapes) -> list[Case]:
+    """Zero rows and empty experts are where a kernel is tempted to return early."""
+    kernel, cases = shapes.kernel, list(shapes.everywhere)
+    cases += [case.but(routing="skewed") for case in shapes.main if kernel.route]
+    return cases + [shapes.with_rows(case, 7).but(pattern="hollow") for case in shapes.main]

@@ -1,0 +1,53 @@
+"""What a kernel's option cases show when taken together."""
+
+import itertools
+from collections import defaultdict
+
+from contract.gates.findings import Outcome
+from contract.gates.table import STEPS
+from contract.runner.ledger import Ledger
+from contract.spec.model import Params
+
+
+def options_table(ledger: Ledger, check: str) -> list[str]:
+    """Lines that say which combinations fail the check, at which row counts, and which pass."""
+    failing_rows: dict[str, set[int]] = {}
+    for job, outcome in ledger.results():
+        if job.check == check and job.case.origin == "option" and outcome.status in ("held", "failed"):
+            rows = failing_rows.setdefault(_named(ledger, job.case.params), set())
+            rows |= {job.case.rows} if outcome.status == "failed" else set()
+    if len(failing_rows) < 2 or STEPS[check].gate != 1:
+        return []
+    failing = [f"{name} (rows={', '.join(map(str, sorted(rows)))})" for name, rows in failing_rows.items() if rows]
+    passing = [name for name, rows in failing_rows.items() if not rows]
+    lines = []
+    for verb, names in (("fail", failing), ("pass", passing)):
+        lines.append(f"{len(names)} of {len(failing_rows)} option combinations {verb}{':' if names else ''}")
+        lines += [f"  {name}" for name in names]
+    return lines
+
+
+def idle_options(ledger: Ledger) -> list[str]:
+    """Pairs of an option's values that gave the same bytes in every case.
+
+    A tuning option is meant to, so a pair is excused if it changes the launch and the formula does not take it.
+    """
+    reasons = []
+    for name, values in ledger.kernel.params.items():
+        groups: dict[str, dict[object, Outcome]] = defaultdict(dict)
+        for job, outcome in ledger.results():
+            if job.case.origin == "option" and outcome.status == "held" and STEPS[job.check].gate == 1:
+                groups[job.case.but(params={**job.case.params, name: values[0]}).id][job.case.params[name]] = outcome
+        for a, b in itertools.combinations(values, 2):
+            pairs = [(group[a], group[b]) for group in groups.values() if a in group and b in group]
+            if pairs and not any(_differ(name, *pair) for pair in pairs):
+                reasons.append(f"{name}={a} and {name}={b} give the same outputs in every case")
+    return reasons
+
+
+def _differ(option: str, a: Outcome, b: Outcome) -> bool:
+    return a.fingerprint != b.fingerprint or (option not in a.consulted and a.launches != b.launches)
+
+
+def _named(ledger: Ledger, params: Params) -> str:
+    return ", ".join(f"{name}={value}" for name, value in params.items() if len(ledger.kernel.params[name]) > 1)

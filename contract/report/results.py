@@ -1,0 +1,85 @@
+"""A run's verdicts as plain records. The JSON report is these, field for field."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+REPORT_VERSION = 1
+
+
+@dataclass
+class Failure:
+    check: str
+    message: str
+    case: str = ""
+    rerun: str = ""
+    picture: str = ""
+    known: str | None = None
+    """The contract's reason, where this is a known finding."""
+
+
+@dataclass
+class KernelResult:
+    set: str
+    name: str
+    status: str
+    """pass, fail, or not run: this backend cannot run it."""
+    digest: str | None
+    checks: dict[str, str]
+    inputs_digest: str | None = None
+    """Of the inputs behind `digest`. Two digests can be compared only where these agree."""
+    failures: list[Failure] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    cases_run: int = 0
+    cases_not_run: dict[str, int] = field(default_factory=dict)
+    """How many, by reason."""
+    cases_refused: int = 0
+    assume: dict[str, Any] = field(default_factory=dict)
+    tolerance: dict[str, float] | None = None
+    sources: dict[str, str] = field(default_factory=dict)
+    """SHA-256 of each file, by its path from the contract."""
+
+    @property
+    def label(self) -> str:
+        return f"{self.set}/{self.name}"
+
+
+@dataclass
+class ControlResult:
+    set: str
+    name: str
+    status: str
+    """red, missed or not run."""
+    of: str
+    expect: str
+    detail: str
+
+    @property
+    def label(self) -> str:
+        return f"{self.set}/{self.name}"
+
+
+@dataclass
+class Report:
+    backend: str
+    device: str
+    seed: int
+    selection: list[str]
+    """The options that left part of a set unchecked."""
+    kernels: list[KernelResult]
+    controls: list[ControlResult]
+    environment: dict[str, str] = field(default_factory=dict)
+    baseline: dict[str, Any] | None = None
+
+    def checks_with(self, status: str) -> list[str]:
+        return [name for kernel in self.kernels for name, each in kernel.checks.items() if each == status]
+
+    @property
+    def limit_problems(self) -> int:
+        return self.checks_with("fail").count("limits")
+
+    @property
+    def exit_code(self) -> int:
+        statuses = {subject.status for subject in (*self.kernels, *self.controls)}
+        if statuses & {"fail", "missed"} or self.limit_problems:
+            return 1
+        return 2 if any(kernel.status == "not run" for kernel in self.kernels) else 0

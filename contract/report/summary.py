@@ -1,0 +1,42 @@
+"""The SUMMARY line. Its words do not change with the counts, so that a script can read it."""
+
+from collections import Counter
+from collections.abc import Iterable
+
+from contract.report.results import Report
+
+
+def summary_line(report: Report) -> str:
+    kernels = Counter(kernel.status for kernel in report.kernels)
+    controls = Counter(control.status for control in report.controls)
+    sets = {subject.set for subject in (*report.kernels, *report.controls)}
+    count = len(report.kernels)
+    head = f"{sets.pop()}: {count} kernels," if len(sets) == 1 else f"{count} kernels:"
+    parts = [
+        f"SUMMARY {head} {kernels['pass']} pass gates 1-4, {kernels['fail']} fail, "
+        f"{len(report.checks_with('known'))} known findings",
+        f"{len(report.controls)} controls: {controls['red']} red as planted, {controls['missed']} missed",
+        f"{report.limit_problems} limit problems",
+        f"on {report.device}",
+    ]
+    counts = {
+        "kernels not run": kernels["not run"],
+        "cases not run": sum(sum(kernel.cases_not_run.values()) for kernel in report.kernels),
+        "controls not run": controls["not run"],
+        "cases refused by a launcher": sum(kernel.cases_refused for kernel in report.kernels),
+    }
+    parts += [f"{number} {what}" for what, number in counts.items() if number]
+    named = {
+        "waived checks": report.checks_with("waived"),
+        "vacuous checks": report.checks_with("vacuous"),
+        "assumptions": [pair for kernel in report.kernels for pair in _pairs(kernel.assume)],
+        "stated tolerances": [" ".join(_pairs(k.tolerance)) for k in report.kernels if k.tolerance],
+    }
+    parts += [f"{len(names)} {what} ({', '.join(dict.fromkeys(names))})" for what, names in named.items() if names]
+    if report.selection:
+        parts.append(f"selected by {' '.join(report.selection)}")
+    return " ".join("; ".join(parts).splitlines())
+
+
+def _pairs(mapping: dict) -> Iterable[str]:
+    return (f"{key}={value}" for key, value in mapping.items())

@@ -1,0 +1,80 @@
+"""The words of a report, as plain lines. The terminal, the log, the receipt and pytest all use them."""
+
+import re
+import textwrap
+from collections import Counter
+
+from contract.gates.table import CHECKS
+from contract.report.results import ControlResult, Failure, KernelResult, Report
+
+_CONTROL_CHARACTERS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff\ufffe\uffff]")
+
+
+def printable(text: str) -> str:
+    """Users' text can hold anything; escape codes must not reach a terminal or an XML file."""
+    return _CONTROL_CHARACTERS.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
+
+
+def kernel_line(kernel: KernelResult) -> str:
+    others = {
+        status: [name for name, each in kernel.checks.items() if each == status]
+        for status in ("fail", "known", "waived", "vacuous")
+    }
+    details = [f"{status}: {', '.join(names)}" for status, names in others.items() if names]
+    if any(failure.check == "compile" for failure in kernel.failures):
+        details = ["does not compile"]
+    word = "LIMITS" if kernel.status == "pass" and kernel.checks["limits"] == "fail" else kernel.status
+    return f"{word.replace('fail', 'FAIL'):<8}{kernel.label}  ({'; '.join([f'{kernel.cases_run} cases', *details])})"
+
+
+def control_line(control: ControlResult) -> str:
+    return f"{control.status.replace('missed', 'MISSED'):<8}{control.label}  (control for {control.expect})"
+
+
+def failure_text(kernel: KernelResult, failure: Failure) -> str:
+    word = "KNOWN" if failure.known else "LIMIT" if failure.check == "limits" else "FAIL"
+    title = f"{word} {kernel.label}"
+    if failure.check in CHECKS:
+        title += f": {failure.check} (gate {CHECKS[failure.check].gate})"
+    lines = [
+        failure.known and f"known: {failure.known}",
+        failure.case and f"case: {failure.case}",
+        failure.message,
+        not failure.known and failure.picture,
+        failure.rerun and f"rerun: {failure.rerun}",
+    ]
+    return f"{title}\n{_indented(*(line for line in lines if isinstance(line, str) and line))}"
+
+
+def kernel_failures(kernel: KernelResult) -> list[str]:
+    """One fault often fails several checks. Each is told, but only the first is drawn."""
+    texts = []
+    for position, failure in enumerate(kernel.failures):
+        shown = failure if position == 0 else Failure(**{**vars(failure), "picture": ""})
+        texts.append(failure_text(kernel, shown))
+    return texts
+
+
+def missed_text(control: ControlResult) -> str:
+    return f"MISSED {control.label}: a control of {control.of}, for {control.expect}\n{_indented(control.detail)}"
+
+
+def findings(report: Report) -> list[str]:
+    """Everything that needs action."""
+    texts = [text for kernel in report.kernels for text in kernel_failures(kernel)]
+    return texts + [missed_text(control) for control in report.controls if control.status == "missed"]
+
+
+def notes(report: Report) -> list[str]:
+    return [f"{kernel.label}: {note}" for kernel in report.kernels for note in kernel.notes]
+
+
+def not_run(report: Report) -> list[str]:
+    reasons = sum((Counter(kernel.cases_not_run) for kernel in report.kernels), Counter[str]())
+    lines = [f"{count} cases were not run: {reason}" for reason, count in reasons.items()]
+    lines += [f"{k.label}: its launcher refused {k.cases_refused} cases" for k in report.kernels if k.cases_refused]
+    return lines + [f"the control {c.label} was not run: {c.detail}" for c in report.controls if c.status == "not run"]
+
+
+def _indented(*texts: str) -> str:
+    return textwrap.indent("\n".join(texts), "  ")

@@ -1,0 +1,98 @@
+"""Deals jobs out to workers. A lane is a run of jobs that share compiled code or inputs, so one worker keeps it."""
+
+from collections import deque
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+
+from contract.gates.table import STEPS
+from contract.runner.ledger import Job, Ledger
+from contract.spec.tensors import ROWS
+
+MIN_JOBS_TO_SPLIT = 24
+
+Work = tuple[Ledger, Job]
+
+
+@dataclass(eq=False)
+class Lane:
+    family: str
+    """The forms of one operation, which share inputs and references."""
+    work: deque[Work] = field(default_factory=deque)
+    may_split: bool = False
+    is_gpu_sized: bool = False
+
+
+class Dealer:
+    def __init__(self, ledgers: Sequence[Ledger]) -> None:
+        self._open: list[Lane] = []
+        self._held: dict[int, Lane] = {}
+        self._last_family: dict[int, str] = {}
+        self.add(ledgers)
+
+    def add(self, ledgers: Sequence[Ledger]) -> None:
+        gpu_sized: list[Work] = []
+        compiles = []
+        for ledger in ledgers:
+            kernel = ledger.kernel
+            family = kernel.label if kernel.is_control else (kernel.same_as or kernel).label
+            work = [(ledger, job) for job in ledger.jobs if job.index not in ledger.outcomes]
+            gpu_sized += [each for each in work if each[1].needs_gpu]
+            small = [each for each in work if not each[1].needs_gpu]
+            launching = deque(each for each in small if STEPS[each[1].check].launches)
+            self._open.append(Lane(family, launching, may_split=not kernel.is_control))
+            compiles.append(Lane("", deque(each for each in small if not STEPS[each[1].check].launches)))
+        # One lane, and so one worker at a time, holds the GPU-sized buffers.
+        large = Lane("", deque(sorted(gpu_sized, key=_sharing_order)), is_gpu_sized=True)
+        self._open = [lane for lane in [large, *self._open, *compiles] if lane.work]
+
+    def next_for(self, worker: int) -> Work | None:
+        while lane := self._lane_for(worker):
+            ledger, job = lane.work.popleft()
+            if not ledger.settle(job):
+                return ledger, job
+        return None
+
+    def _lane_for(self, worker: int) -> Lane | None:
+        lane = self._held.pop(worker, None)
+        if not lane or not lane.work:
+            lane = self._claim(worker) or _split_off(self._held.values())
+        if lane:
+            self._held[worker], self._last_family[worker] = lane, lane.family
+        return lane
+
+    def _claim(self, worker: int) -> Lane | None:
+        mine, others = self._last_family.get(worker), {lane.family for lane in self._held.values()}
+
+        def preference(lane: Lane) -> tuple[bool, bool, bool]:
+            return not lane.is_gpu_sized, not (lane.family and lane.family == mine), lane.family in others - {""}
+
+        lane = min(self._open, key=preference, default=None)
+        if lane:
+            self._open.remove(lane)
+        return lane
+
+
+def _split_off(held: Iterable[Lane]) -> Lane | None:
+    longest = max((lane for lane in held if lane.may_split), key=lambda lane: len(lane.work), default=None)
+    if longest is None or len(longest.work) < MIN_JOBS_TO_SPLIT:
+        return None
+    back_half = [longest.work.pop() for _ in range(len(longest.work) // 2)]
+    return Lane(longest.family, deque(reversed(back_half)), may_split=True)
+
+
+def _sharing_order(work: Work) -> tuple:
+    """Jobs with the same weights, and then the same inputs, go together. Controls go last: most are red by then."""
+    (ledger, job), kernel = work, work[0].kernel
+    inputs = [(tensor.type, tensor.shape({**job.case.values, ROWS: 1})) for tensor in kernel.inputs.values()]
+    weights = job.case.pattern if job.case.pattern in ("exact", "cancelling") else ""
+    family = (kernel.same_as or kernel).label
+    return (
+        kernel.is_control,
+        job.case.origin,
+        inputs,
+        weights,
+        job.case.rows,
+        job.case.id,
+        family,
+        ledger.kernel.same_as is not None,
+    )

@@ -1,0 +1,117 @@
+"""The parent's end of a worker: sends it a job, and turns its death or its silence into an outcome."""
+
+import contextlib
+import math
+import os
+import signal
+import socket
+import subprocess
+import sys
+import time
+from multiprocessing.connection import Connection
+
+from contract.backends.probe import Machine
+from contract.errors import NoVerdict
+from contract.gates.findings import Finding, Outcome
+from contract.runner.ledger import Job
+from contract.spec.model import Kernel
+
+SLOW_LAUNCH_FACTOR = 4
+"""Large cases take longer, and a library may compile in its first launch."""
+OTHER_WORK_SECONDS = 1800
+"""For a compile or a reference, which are not the kernel's fault."""
+
+_BOOT = "import sys; sys.path[:] = sys.argv[2:]; from contract.runner.worker import serve; serve(int(sys.argv[1]))"
+# The workers already use every core.
+_ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
+
+
+class Worker:
+    def __init__(self, machine: Machine, timeout: float) -> None:
+        self._timeout = timeout
+        ours, theirs = socket.socketpair()
+        with theirs:
+            # In its own session, so that Ctrl-C reaches only the parent. Whatever it prints goes to stderr,
+            # which keeps SUMMARY the last line of stdout.
+            self._process = subprocess.Popen(
+                [sys.executable, "-P", "-c", _BOOT, str(theirs.fileno()), *map(os.path.abspath, sys.path)],
+                pass_fds=[theirs.fileno()],
+                stdin=subprocess.DEVNULL,
+                stdout=2,
+                env={**_ONE_THREAD, **os.environ},
+                start_new_session=True,
+            )
+        self.connection = Connection(ours.detach())
+        self._send(machine)
+        self.kernel: Kernel | None = None
+        self.job: Job | None = None
+        self.deadline = math.inf
+        self.is_alive = True
+        self._launch: str | None = None
+
+    def start(self, kernel: Kernel, job: Job) -> None:
+        self._send((None if kernel is self.kernel else kernel, job.check, job.case))
+        self.kernel, self.job = kernel, job
+        self._note_launch(None)
+
+    def poll(self) -> Outcome | None:
+        """The job's outcome, if it has one by now."""
+        try:
+            while self.connection.poll():
+                kind, content = self.connection.recv()
+                if kind == "error":
+                    raise NoVerdict(content)
+                if kind == "launch":
+                    self._note_launch(content)
+                    continue
+                if kind == "last":
+                    self.stop()
+                return content
+        except (EOFError, ConnectionError):
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                self._process.wait(5)
+            return self._ended("crash", f"crashed its process ({_exit_reason(self._process.returncode)})")
+        if time.monotonic() > self.deadline:
+            return self._ended("timeout", f"did not finish in {self._allowed_seconds():g} s (see --timeout)")
+        return None
+
+    def stop(self) -> None:
+        if self.is_alive:
+            self.is_alive = False
+            with contextlib.suppress(ProcessLookupError, PermissionError):
+                os.killpg(self._process.pid, signal.SIGKILL)
+
+    def wait(self) -> None:
+        self._process.wait()
+        self.connection.close()
+
+    def _send(self, message: object) -> None:
+        with contextlib.suppress(ConnectionError):  # the next poll finds out why it died
+            self.connection.send(message)
+
+    def _note_launch(self, launch: str | None) -> None:
+        self._launch = launch
+        self.deadline = time.monotonic() + self._allowed_seconds()
+
+    def _allowed_seconds(self) -> float:
+        assert self.kernel and self.job
+        if self._launch is None:
+            return max(OTHER_WORK_SECONDS, self._timeout)
+        return self._timeout * (SLOW_LAUNCH_FACTOR if self.job.case.is_large or self.kernel.arrays else 1)
+
+    def _ended(self, cause: str, what_happened: str) -> Outcome:
+        assert self.kernel and self.job
+        self.stop()
+        check, case = self.job.check, self.job.case
+        if self._launch is None:
+            raise NoVerdict(
+                f"the worker checking `{check}` of {self.kernel.label} {what_happened}, outside any launch: "
+                f"in the reference, in the compiler, or for lack of memory. The case: {case.describe(self.kernel)}"
+            )
+        return Outcome("failed", findings=(Finding(check, case, f"{self._launch} {what_happened}", check, cause),))
+
+
+def _exit_reason(code: int | None) -> str:
+    if code is not None and -code in signal.valid_signals():
+        return signal.strsignal(-code) or f"signal {-code}"
+    return f"exit status {code}"

@@ -1,0 +1,61 @@
+"""A worker process: examines one case at a time, so that a crash or a hang costs only that case."""
+
+import ctypes
+import gc
+import signal
+import sys
+import traceback
+from multiprocessing.connection import Connection
+from typing import Any
+
+from contract.backends.device import Device
+from contract.backends.probe import Machine
+from contract.errors import NoVerdict
+from contract.gates.examine import examine
+from contract.gates.harness import Workshop
+from contract.spec.model import Kernel
+
+_PR_SET_PDEATHSIG = 1
+
+
+def serve(descriptor: int) -> None:
+    _die_with_parent()
+    connection = Connection(descriptor)
+    try:
+        workshop = Workshop(open_device(connection.recv()), lambda what: connection.send(("launch", what)))
+        gc.freeze()
+        kernel: Kernel
+        while not workshop.is_spent:
+            new_kernel, check, case = connection.recv()
+            if new_kernel is not None:
+                kernel = new_kernel
+            if not case.is_large:
+                workshop.drop_large()
+            outcome = examine(workshop, kernel, check, case)
+            sys.stdout.flush()
+            connection.send(("last" if workshop.is_spent else "outcome", outcome))
+    except (EOFError, ConnectionError):
+        pass
+    except NoVerdict as error:
+        connection.send(("error", str(error)))
+    except Exception:
+        connection.send(("error", f"Kernelgate itself failed; please report this.\n{traceback.format_exc()}"))
+
+
+def open_device(machine: Machine) -> Device:
+    if machine.backend == "cpu":
+        from contract.backends.cpu import CpuDevice
+
+        return CpuDevice()
+    try:
+        from contract.backends.cuda.gpu import CudaDevice
+    except ImportError as error:
+        raise NoVerdict(f"CuPy is installed but cannot be imported: {error}") from None
+    return CudaDevice(machine.arch)
+
+
+def _die_with_parent() -> None:
+    """A worker in an endless kernel would never notice that its parent was killed."""
+    prctl: Any = getattr(ctypes.CDLL(None), "prctl", None)
+    if prctl:
+        prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)

@@ -1,0 +1,1 @@
+"""From contract.yaml to typed records."""

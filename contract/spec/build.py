@@ -1,0 +1,182 @@
+"""Turns a kernel's written fields into a Kernel record."""
+
+import keyword
+import re
+import shlex
+from pathlib import Path
+from typing import Any
+
+from contract.errors import short_path
+from contract.numerics import check_assumptions
+from contract.spec.expressions import Expression, parse_expression, parse_expressions
+from contract.spec.fields import KernelEntry, Written
+from contract.spec.functions import Function, parse_function
+from contract.spec.model import Dim, Kernel, Launcher, LaunchSpec
+from contract.spec.paths import existing_file, relative_to_contract
+from contract.spec.sources import Source, read_source, with_headers
+from contract.spec.tensors import Tensor, parse_tensor
+
+_PATH_FLAG = re.compile(r"(-I|--include-path=?|-include=?|--pre-include=?)(.*)")
+
+
+def build_kernel(entry: KernelEntry, targets: tuple[str, ...], *, is_control: bool = False) -> Kernel:
+    for key in ("outputs", "launch", "shapes"):
+        if not entry[key].value:
+            raise entry[key].where.error(f"`{entry.name}` needs `{key}`; add it, or take it from another with `like`")
+    if not entry["reference"].value and not entry["rule"].value:
+        raise entry.own.where.error(f"`{entry.name}` needs a `reference` or a `rule`, written as file.py:name")
+    return Kernel(
+        set=entry.set,
+        name=entry.name,
+        where=entry.own.where,
+        source=_source(entry),
+        arrays=entry["arrays"].value,
+        reference=_function(entry["reference"]),
+        rule=_function(entry["rule"]),
+        inputs=_tensors(entry["inputs"]),
+        outputs=_tensors(entry["outputs"]),
+        scratch=_tensors(entry["scratch"]),
+        params={_name(name, param): _options(param) for name, param in entry["params"].items()},
+        setup=_launcher(entry["setup"]),
+        launch=_launcher(entry["launch"]),
+        shapes=tuple(entry["shapes"].value),
+        served=tuple(entry["served"].value or ()),
+        over_cap=tuple(entry["over_cap"].value or ()),
+        dims={name: _dim(name, dim) for name, dim in entry["dims"].items()},
+        require=tuple(
+            condition
+            for item in entry["require"].one_or_many()
+            for condition in parse_expressions(item.value, item.where)
+        ),
+        skip=entry["skip"].value,
+        known={} if is_control else entry["known"].value or {},
+        waive={} if is_control else entry["waive"].value or {},
+        assume=_assumptions(entry["assume"]),
+        tolerance=_tolerance(entry["tolerance"]),
+        targets=targets,
+        is_control=is_control,
+    )
+
+
+def _name(name: str, written: Written) -> str:
+    if not name.isidentifier() or keyword.iskeyword(name):
+        raise written.where.error(f"'{name}' cannot be an argument in Python; use letters, digits and _")
+    return name
+
+
+def _function(written: Written) -> Function | None:
+    return None if written.value is None else parse_function(written.value, written.where)
+
+
+def _tensors(written: Written) -> dict[str, Tensor]:
+    return {_name(name, item): parse_tensor(name, item.value, item.where) for name, item in written.items()}
+
+
+def _options(written: Written) -> tuple[Any, ...]:
+    return tuple(dict.fromkeys(item.value for item in written.one_or_many()))
+
+
+def _dim(name: str, written: Written) -> Dim:
+    step = written["step"].value or 1
+    least = step if written["min"].value is None else written["min"].value
+    dim = Dim(written["tile"].value, step, -(-least // step) * step, written["max"].value)
+    if dim.max is not None and dim.max < dim.min:
+        raise written.where.error(f"`{name}` has no valid size: its least is {dim.min} and its max is {dim.max}")
+    return dim
+
+
+def _assumptions(written: Written) -> dict[str, Any]:
+    try:
+        check_assumptions(written.value or {})
+    except ValueError as error:
+        raise written.where.error(str(error)) from None
+    return written.value or {}
+
+
+def _tolerance(written: Written) -> dict[str, float] | None:
+    if written.value is None:
+        return None
+    tolerance = {key: float(value) for key, value in written.value.items() if value is not None}
+    if not tolerance or ("ulp" in tolerance and len(tolerance) > 1):
+        raise written.where.error("a tolerance is either {atol, rtol} or {ulp}")
+    return tolerance
+
+
+def _launcher(written: Written) -> Launcher:
+    if isinstance(written.value, str):
+        return parse_function(written.value, written.where)
+    return tuple(_launch(item) for item in written.one_or_many())
+
+
+def _launch(written: Written) -> LaunchSpec:
+    def extent(key: str) -> tuple[Expression, ...]:
+        sizes = parse_expressions(written[key].value, written[key].where)
+        if not 1 <= len(sizes) <= 3:
+            raise written[key].where.error(f"`{key}` takes one to three sizes, and here it has {len(sizes)}")
+        return sizes
+
+    entry, args, shared = written["entry"], written["args"], written["shared"]
+    pieces = re.split(r"\{(.*?)\}", entry.value.strip())
+    return LaunchSpec(
+        entry=tuple(parse_expression(text, entry.where) if i % 2 else text for i, text in enumerate(pieces)),
+        grid=extent("grid"),
+        block=extent("block"),
+        args=parse_expressions("" if args.value is None else args.value, args.where, argument=True),
+        shared=parse_expression(shared.value or 0, shared.where),
+        where=written.where,
+    )
+
+
+def _source(entry: KernelEntry) -> Source | None:
+    written, replacements = entry["source"], entry.own["replace"]
+    if (written.value is None) == (entry["arrays"].value is None):
+        raise entry.own.where.error(
+            f"`{entry.name}` needs either a `source` (.cu or .ptx) or `arrays` (torch, cupy or numpy), and not both"
+        )
+    if written.value is None:
+        if not isinstance(entry["launch"].value, str) or not isinstance(entry["setup"].value or "", str):
+            raise entry["launch"].where.error("with `arrays`, a launch is a Python launcher: write file.py:name")
+        if replacements.value:
+            raise replacements.where.error("there is no `source` to replace text in; override `launch` instead")
+        return None
+    flags, folders, pre_includes = _flags(entry)
+    try:
+        source = read_source(existing_file(written.value, written.where), folders, pre_includes, flags)
+        for old, new in replacements.items():
+            source = source.with_replacement(old, str(new.value), new.where)
+        return with_headers(source)
+    except OSError as error:
+        raise written.where.error(f"cannot read {short_path(error.filename)}: {error.strerror}") from None
+
+
+def _flags(entry: KernelEntry) -> tuple[list[str], list[Path], list[Path]]:
+    """The compiler's flags, with those that name paths taken out: paths are relative to the contract."""
+    written = entry["flags"]
+    flags, pre_includes = [], []
+    folders = [_folder(item.value, item) for item in entry["include"].one_or_many()]
+    try:
+        words = iter(shlex.split(written.value) if isinstance(written.value, str) else written.value or [])
+    except ValueError as error:
+        raise written.where.error(f"cannot split `flags`: {error}; write them as a list") from None
+    for word in words:
+        if match := _PATH_FLAG.fullmatch(word):
+            path = match[2].strip() or next(words, "")
+            if match[1].startswith(("-I", "--include-path")):
+                folders.append(_folder(path, written))
+            else:
+                pre_includes.append(existing_file(path, written.where))
+        elif re.match(r"-arch|--gpu-architecture", word):
+            raise written.where.error(f"`{word}` would override the architecture under test; list it in `targets`")
+        else:
+            flags.append(word)
+    for name, macro in entry["defines"].items():
+        text = str(macro.value).lower() if isinstance(macro.value, bool) else macro.value
+        flags.append(f"-D{name}" if text is None else f"-D{name}={text}")
+    return flags, folders, pre_includes
+
+
+def _folder(text: str, written: Written) -> Path:
+    folder = relative_to_contract(text, written.where)
+    if not folder.is_dir():
+        raise written.where.error(f"there is no folder {short_path(folder)}; paths are relative to the contract")
+    return folder

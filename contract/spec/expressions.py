@@ -1,0 +1,178 @@
+"""Arithmetic over dims and params. Python's parser reads it; a small walker evaluates it, so no code can run."""
+
+import ast
+import operator
+import warnings
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from contract.errors import Location, unknown
+
+MAX_LENGTH = 2000
+MAX_DEPTH = 64
+MAX_BITS = 256
+
+
+def _power(base: Any, exponent: Any) -> Any:
+    if abs(exponent) > MAX_BITS:
+        raise OverflowError("the exponent is too large")
+    return base**exponent
+
+
+def _shift_left(value: int, places: int) -> int:
+    return operator.index(value) * _power(2, operator.index(places))
+
+
+_BINARY: dict[type, Callable[[Any, Any], Any]] = {
+    ast.Add: operator.add, ast.Sub: operator.sub, ast.Mult: operator.mul, ast.Div: operator.truediv,
+    ast.FloorDiv: operator.floordiv, ast.Mod: operator.mod, ast.Pow: _power, ast.LShift: _shift_left,
+    ast.RShift: operator.rshift, ast.BitAnd: operator.and_, ast.BitOr: operator.or_, ast.BitXor: operator.xor,
+}  # fmt: skip
+_UNARY: dict[type, Callable[[Any], Any]] = {
+    ast.USub: operator.neg, ast.UAdd: operator.pos, ast.Not: operator.not_, ast.Invert: operator.invert,
+}  # fmt: skip
+_COMPARE: dict[type, Callable[[Any, Any], Any]] = {
+    ast.Eq: operator.eq, ast.NotEq: operator.ne, ast.Lt: operator.lt, ast.LtE: operator.le, ast.Gt: operator.gt,
+    ast.GtE: operator.ge, ast.In: lambda a, b: a in b, ast.NotIn: lambda a, b: a not in b,
+}  # fmt: skip
+_FUNCTIONS: dict[str, Callable[..., Any]] = {"cdiv": lambda a, b: -(-a // b), "min": min, "max": max}
+# A struct's fields have no declared type to take, so an argument can state one.
+_ARGUMENT_FUNCTIONS: dict[str, Callable[..., Any]] = {
+    "struct": lambda *fields: fields, "i8": np.int8, "u8": np.uint8, "i16": np.int16, "u16": np.uint16,
+    "i32": np.int32, "u32": np.uint32, "i64": np.int64, "u64": np.uint64, "f32": np.float32, "f64": np.float64,
+}  # fmt: skip
+_CONSTANTS = {"true": True, "false": False}
+_PLAIN_NODES = (ast.BinOp, ast.UnaryOp, ast.BoolOp, ast.Compare, ast.IfExp, ast.Name, ast.Tuple, ast.List)
+_PLAIN_PARTS = (ast.Load, ast.And, ast.Or, *_BINARY, *_UNARY, *_COMPARE)
+
+
+@dataclass(frozen=True)
+class Expression:
+    text: str
+    tree: ast.expr = field(compare=False, repr=False)
+    names: frozenset[str] = field(compare=False, repr=False)
+    where: Location = field(compare=False, repr=False)
+
+    def __call__(self, values: Mapping[str, Any]) -> Any:
+        try:
+            return _evaluate(self.tree, values)
+        except (ArithmeticError, TypeError, ValueError, AttributeError) as error:
+            raise self.where.error(f"cannot evaluate `{self.text}`{self._at(values)}: {error}") from None
+
+    def size(self, values: Mapping[str, Any]) -> int:
+        """The value, which must be a whole number."""
+        value = self(values)
+        if isinstance(value, int) or (isinstance(value, float) and value.is_integer()):
+            return int(value)
+        raise self.where.error(f"`{self.text}` is {value!r}{self._at(values)}, not a whole number; use // or cdiv")
+
+    def check_names(self, known: Collection[str], kind: str = "dim or param") -> None:
+        for name in sorted(self.names - set(known)):
+            raise self.where.error(f"in `{self.text}`: {unknown(kind, name, known)}")
+
+    def _at(self, values: Mapping[str, Any]) -> str:
+        scalars = [f"{name}={values[name]}" for name in sorted(self.names) if np.isscalar(values.get(name))]
+        return f" at {', '.join(scalars)}" if scalars else ""
+
+
+def parse_expression(value: object, where: Location, *, argument: bool = False) -> Expression:
+    return from_tree(parse_tree(str(value), where), where, argument=argument)
+
+
+def parse_expressions(value: object, where: Location, *, argument: bool = False) -> tuple[Expression, ...]:
+    """A YAML list of expressions, or several in one text with commas between them."""
+    if isinstance(value, list):
+        value = ", ".join(map(str, value))  # YAML splits `[cdiv(n, 4)]` at its comma; this joins it again
+    if not str(value).strip():
+        return ()
+    tree = parse_tree(str(value), where)
+    items = tree.elts if isinstance(tree, ast.Tuple) else [tree]
+    return tuple(from_tree(item, where, argument=argument) for item in items)
+
+
+def parse_tree(text: str, where: Location) -> ast.expr:
+    text = " ".join(text.splitlines()).strip()
+    if len(text) > MAX_LENGTH:
+        raise where.error(f"an expression is longer than {MAX_LENGTH} characters")
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            tree = ast.parse(text, mode="eval").body
+    except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
+        reason = getattr(error, "msg", "nested too deeply")
+        raise where.error(f"cannot read the expression `{text[:80]}`: {reason}; write Python arithmetic") from None
+    level: list[ast.AST] = [tree]
+    for _ in range(MAX_DEPTH):
+        level = [child for node in level for child in ast.iter_child_nodes(node)]
+    if level:
+        raise where.error(f"an expression is nested more than {MAX_DEPTH} deep")
+    return tree
+
+
+def from_tree(tree: ast.expr, where: Location, *, argument: bool = False) -> Expression:
+    text = ast.unparse(tree)
+    functions = _FUNCTIONS | _ARGUMENT_FUNCTIONS if argument else _FUNCTIONS
+    callees = set()
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Call) and getattr(node.func, "id", "") in functions and not node.keywords:
+            callees.add(node.func)
+        elif not _is_allowed(node, argument):
+            part = ast.unparse(node) or text
+            raise where.error(
+                f"`{part}` is not allowed in an expression; use arithmetic on dims and params, cdiv, min and max"
+            )
+    names = {node.id for node in ast.walk(tree) if isinstance(node, ast.Name) and node not in callees}
+    return Expression(text, tree, frozenset(names - _CONSTANTS.keys()), where)
+
+
+def _is_allowed(node: ast.AST, argument: bool) -> bool:
+    if isinstance(node, ast.Constant):
+        return node.value is None or isinstance(node.value, int | float | str)
+    if isinstance(node, ast.Attribute):
+        return argument and isinstance(node.value, ast.Name) and not node.attr.startswith("_")
+    if isinstance(node, ast.Subscript | ast.Slice):
+        return argument and isinstance(getattr(node, "slice", node), ast.Slice)
+    return isinstance(node, _PLAIN_NODES + _PLAIN_PARTS)
+
+
+def _evaluate(node: ast.expr | None, values: Mapping[str, Any]) -> Any:
+    def of(child: ast.expr | None) -> Any:
+        return _evaluate(child, values)
+
+    match node:
+        case ast.Constant():
+            return node.value
+        case ast.Name():
+            return values[node.id] if node.id in values else _CONSTANTS[node.id]
+        case ast.BinOp():
+            left, right = of(node.left), of(node.right)
+            if not isinstance(left, int | float) or not isinstance(right, int | float):
+                raise TypeError("arithmetic needs numbers")
+            result = _BINARY[type(node.op)](left, right)
+            if isinstance(result, int) and result.bit_length() > MAX_BITS:
+                raise OverflowError("the result is too large")
+            return result
+        case ast.UnaryOp():
+            return _UNARY[type(node.op)](of(node.operand))
+        case ast.BoolOp():
+            for operand in node.values:
+                result = of(operand)
+                if bool(result) == isinstance(node.op, ast.Or):
+                    break
+            return result
+        case ast.Compare():
+            terms = [of(term) for term in (node.left, *node.comparators)]
+            return all(_COMPARE[type(op)](a, b) for op, a, b in zip(node.ops, terms, terms[1:], strict=False))
+        case ast.IfExp():
+            return of(node.body if of(node.test) else node.orelse)
+        case ast.Call(func=ast.Name(id=name)):
+            return (_FUNCTIONS.get(name) or _ARGUMENT_FUNCTIONS[name])(*map(of, node.args))
+        case ast.Tuple() | ast.List():
+            return tuple(map(of, node.elts))
+        case ast.Attribute():
+            return getattr(of(node.value), node.attr)
+        case ast.Subscript(slice=ast.Slice(lower=lower, upper=upper, step=step)):
+            return of(node.value)[of(lower) : of(upper) : of(step)]
+    return None

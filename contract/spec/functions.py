@@ -1,0 +1,135 @@
+"""`file.py:name`: finding a user's Python function, loading it, and calling it with the arguments that it names."""
+
+import ast
+import functools
+import hashlib
+import importlib.util
+import inspect
+import sys
+import traceback
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from contract.errors import Location, short_path, unknown
+from contract.spec.paths import BUNDLED_PREFIX, PACKAGE, bundled_suite, existing_file
+
+_user_folders: list[str] = []
+
+
+@dataclass(frozen=True)
+class Function:
+    file: Path
+    name: str
+    where: Location = field(compare=False, repr=False)
+
+    def __str__(self) -> str:
+        return f"{short_path(self.file)}:{self.name}"
+
+    def load(self) -> Callable[..., Any]:
+        _prefer_folder(str(self.file.parent))
+        try:
+            module = _import_file(self.file)
+        except (Exception, SystemExit) as error:
+            raise self.where.error(f"importing {short_path(self.file)} failed:\n{user_traceback(error)}") from error
+        function = getattr(module, self.name, None)
+        if not callable(function):
+            names = [name for name, value in vars(module).items() if inspect.isfunction(value)]
+            raise self.where.error(f"in {short_path(self.file)}: {unknown('function', self.name, names)}")
+        return function
+
+    def wants(self, offered: Collection[str]) -> list[str]:
+        """Which of the offered names the function takes."""
+        wanted = []
+        for parameter in _parameters(self.load()):
+            if parameter.kind is parameter.VAR_KEYWORD:
+                return list(offered)
+            if parameter.name in offered:
+                wanted.append(parameter.name)
+            elif parameter.default is parameter.empty and parameter.kind is not parameter.VAR_POSITIONAL:
+                raise self.where.error(f"{self} takes an {unknown('argument', parameter.name, offered)}")
+        return wanted
+
+    def call(self, offered: Mapping[str, Any]) -> Any:
+        return self.load()(**{name: offered[name] for name in self.wants(offered)})
+
+
+def parse_function(text: str, where: Location) -> Function:
+    path, _, name = (part.strip() for part in text.rpartition(":"))
+    if not path.endswith(".py") or not name.isidentifier():
+        raise where.error(f"'{text}' does not name a function; write it as file.py:name")
+    if path.startswith(BUNDLED_PREFIX):
+        path = str(bundled_suite() / "references" / path.removeprefix(BUNDLED_PREFIX))
+    file = existing_file(path, where)
+    names = _names_bound_in(file)
+    if name not in names and "*" not in names:
+        raise where.error(f"in {short_path(file)}: {unknown('function', name, names)}")
+    return Function(file, name, where)
+
+
+def user_traceback(error: BaseException) -> str:
+    """The error with the frames of the user's own code, and none of the checker's."""
+    frames = [frame for frame in traceback.extract_tb(error.__traceback__) if _is_users(frame.filename)]
+    lines = [f'  File "{short_path(f.filename)}", line {f.lineno}, in {f.name}\n    {f.line}' for f in frames[-6:]]
+    return "\n".join([*lines, f"{type(error).__name__}: {error}".removesuffix(": ")])
+
+
+def _is_users(filename: str) -> bool:
+    path = Path(filename)
+    if str(path.parent) in _user_folders:
+        return True
+    is_library = "site-packages" in path.parts or path.is_relative_to(PACKAGE) or path.is_relative_to(sys.base_prefix)
+    return path.is_file() and not is_library
+
+
+def _names_bound_in(file: Path) -> list[str]:
+    """Read without running the file, so that a misspelt name is reported before any work starts."""
+    try:
+        tree = ast.parse(file.read_bytes(), str(file))
+    except (SyntaxError, ValueError) as error:
+        line = getattr(error, "lineno", None) or 1
+        raise Location(file, line).error(f"not valid Python: {getattr(error, 'msg', error)}") from None
+    names = []
+    for node in ast.walk(tree):
+        if isinstance(node, ast.FunctionDef | ast.ClassDef):
+            names.append(node.name)
+        elif isinstance(node, ast.alias):
+            names.append(node.asname or node.name)
+        elif isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store):
+            names.append(node.id)
+    return names
+
+
+@functools.cache
+def _parameters(function: Callable[..., Any]) -> list[inspect.Parameter]:
+    return list(inspect.signature(function).parameters.values())
+
+
+def _prefer_folder(folder: str) -> None:
+    """Makes `import helper` mean the helper.py in this folder, even if another user folder has one too."""
+    if _user_folders[-1:] == [folder]:
+        return
+    for entries in (sys.path, _user_folders):
+        if folder in entries:
+            entries.remove(folder)
+    sys.path.insert(0, folder)
+    for sibling in Path(folder).glob("*.py"):
+        loaded_from = getattr(sys.modules.get(sibling.stem), "__file__", None)
+        if loaded_from and str(Path(loaded_from).parent) in _user_folders:
+            del sys.modules[sibling.stem]
+    _user_folders.append(folder)
+
+
+@functools.cache
+def _import_file(file: Path) -> ModuleType:
+    # A unique name, because references/gemv.py and kernels/gemv.py may both exist.
+    name = f"{file.stem}_{hashlib.sha256(bytes(file)).hexdigest()[:8]}"
+    spec = importlib.util.spec_from_file_location(name, file)
+    assert spec is not None
+    module = sys.modules[name] = importlib.util.module_from_spec(spec)
+    # Compiled afresh: Python's bytecode cache misses an edit that keeps the size within the same second.
+    # Never optimised: that would strip a rule's asserts.
+    exec(compile(file.read_bytes(), str(file), "exec", optimize=0), vars(module))
+    return module

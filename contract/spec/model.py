@@ -1,0 +1,169 @@
+"""A contract as typed records. Everything here is plain data that can be sent to a worker."""
+
+import itertools
+import uuid
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from contract.errors import Location
+from contract.spec.expressions import Expression
+from contract.spec.functions import Function
+from contract.spec.sources import Source
+from contract.spec.tensors import ROWS, Tensor
+
+Dims = dict[str, int]
+Params = dict[str, bool | int | float | str]
+
+
+@dataclass(frozen=True)
+class Dim:
+    tile: int | None = None
+    step: int = 1
+    min: int = 1
+    max: int | None = None
+
+    def allows(self, size: int) -> bool:
+        return size % self.step == 0 and size >= self.min and (self.max is None or size <= self.max)
+
+
+@dataclass(frozen=True)
+class LaunchSpec:
+    entry: tuple[str | Expression, ...]
+    grid: tuple[Expression, ...]
+    block: tuple[Expression, ...]
+    args: tuple[Expression, ...]
+    shared: Expression
+    where: Location = field(compare=False, repr=False)
+
+    @property
+    def expressions(self) -> list[Expression]:
+        in_entry = [piece for piece in self.entry if isinstance(piece, Expression)]
+        return [*in_entry, *self.grid, *self.block, self.shared, *self.args]
+
+
+Launcher = tuple[LaunchSpec, ...] | Function
+
+
+@dataclass(frozen=True, eq=False)
+class Kernel:
+    set: str
+    name: str
+    where: Location
+    source: Source | None
+    arrays: str | None
+    reference: Function | None
+    rule: Function | None
+    inputs: dict[str, Tensor]
+    outputs: dict[str, Tensor]
+    scratch: dict[str, Tensor]
+    params: dict[str, tuple[Any, ...]]
+    setup: Launcher
+    launch: Launcher
+    shapes: tuple[Dims, ...]
+    served: tuple[Dims, ...]
+    over_cap: tuple[Dims, ...]
+    dims: dict[str, Dim]
+    require: tuple[Expression, ...]
+    skip: str | None
+    known: dict[str, str]
+    waive: dict[str, str]
+    assume: dict[str, Any]
+    tolerance: dict[str, float] | None
+    targets: tuple[str, ...]
+    same_as: "Kernel | None" = None
+    is_control: bool = False
+    identity: uuid.UUID = field(default_factory=uuid.uuid4)
+    """Lets a worker recognise a kernel that it was sent before."""
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Kernel) and self.identity == other.identity
+
+    def __hash__(self) -> int:
+        return hash(self.identity)
+
+    @property
+    def label(self) -> str:
+        return f"{self.set}/{self.name}"
+
+    @property
+    def tensors(self) -> dict[str, Tensor]:
+        return {**self.scratch, **self.outputs, **self.inputs}
+
+    @property
+    def route(self) -> Tensor | None:
+        if self.skip:
+            return self.inputs[self.skip]
+        return next((tensor for tensor in self.inputs.values() if tensor.values.kind == "route"), None)
+
+    @property
+    def has_row_outputs(self) -> bool:
+        return any(tensor.has_rows for tensor in self.outputs.values())
+
+    @property
+    def rows(self) -> Dim:
+        return self.dims.get(ROWS, Dim())
+
+    @property
+    def combinations(self) -> list[Params]:
+        """Every combination of the options, the default first."""
+        return [dict(zip(self.params, values, strict=True)) for values in itertools.product(*self.params.values())]
+
+    @property
+    def defaults(self) -> Params:
+        return {name: values[0] for name, values in self.params.items()}
+
+    def experts(self, values: Mapping[str, Any]) -> int:
+        assert self.route is not None
+        return self.route.values.arguments[0].size(values)
+
+    def slots(self, values: Mapping[str, Any]) -> int:
+        """Routed rows for each row."""
+        return slots_of(self.route, values) if self.route else 1
+
+    def is_per_expert(self, tensor: Tensor) -> bool:
+        return self.route is not None and tensor.dims[0] == self.route.values.arguments[0] and tensor is not self.route
+
+    def problem_at(self, values: Mapping[str, Any]) -> str | None:
+        """Why these dims and params are not a valid case, if they are not."""
+        for condition in self.require:
+            if not condition(values):
+                return f"it breaks the requirement `{condition.text}`"
+        for tensor in self.tensors.values():
+            if problem := tensor.problem_at(values):
+                return problem
+            if tensor.values.kind == "route":
+                slots, experts = slots_of(tensor, values), tensor.values.arguments[0].size(values)
+                if slots > experts:
+                    return f"`{tensor.name}` needs {slots} distinct ids a row, from only {experts} experts"
+                if experts - 1 > tensor.format.largest:
+                    return f"`{tensor.name}` is {tensor.type}, which cannot name {experts} experts"
+        return None
+
+
+def slots_of(route: Tensor, values: Mapping[str, Any]) -> int:
+    if len(route.dims) == 1 and route.has_rows:
+        return route.entries_per_row(values)
+    return route.dims[-1].size(values)
+
+
+@dataclass(frozen=True, eq=False)
+class Control:
+    kernel: Kernel
+    of: Kernel
+    expect: str
+    by: str | None
+
+
+@dataclass(frozen=True)
+class KernelSet:
+    name: str
+    kernels: dict[str, Kernel]
+    controls: dict[str, Control]
+
+
+@dataclass(frozen=True)
+class Contract:
+    file: Path
+    sets: dict[str, KernelSet]

@@ -1,0 +1,31 @@
+"""Where the files that a contract names are."""
+
+import os
+from pathlib import Path
+
+from contract.errors import Location, closest, short_path
+
+PACKAGE = Path(__file__).resolve().parent.parent
+BUNDLED_PREFIX = "kernelgate/"
+
+
+def bundled_suite() -> Path:
+    """The folder of the bundled contract.yaml: inside the package when installed, beside it in a clone."""
+    packaged = PACKAGE / "suite"
+    return packaged if packaged.is_dir() else PACKAGE.parent
+
+
+def relative_to_contract(text: str, where: Location) -> Path:
+    if "\0" in text:
+        raise where.error("a path holds a NUL character")
+    return Path(os.path.normpath(where.file.parent / os.path.expanduser(text)))  # noqa: PTH111
+
+
+def existing_file(text: str, where: Location) -> Path:
+    path = relative_to_contract(text, where)
+    if os.path.isfile(path):  # noqa: PTH113 (Path.is_file raises on a name that is too long)
+        return path
+    siblings = [entry.name for entry in path.parent.iterdir()] if os.path.isdir(path.parent) else []  # noqa: PTH112
+    match = closest(path.name, [name for name in siblings if name != path.name])
+    hint = f"did you mean '{match}'?" if match else "paths are relative to the contract"
+    raise where.error(f"there is no file {short_path(path)}; {hint}")

@@ -1,0 +1,139 @@
+"""The keys of contract.yaml and their types. The same models give editors their JSON Schema."""
+
+from typing import Annotated, Any, Literal, get_args
+
+from pydantic import BaseModel, ConfigDict, Field
+
+CheckName = Literal[
+    "bound", "exact", "extremes", "nonfinite",
+    "repeat", "rows", "permute", "same_as",
+    "skip", "guards", "inputs", "written",
+    "over_cap", "wide", "limits",
+]  # fmt: skip
+CHECK_NAMES: tuple[str, ...] = get_args(CheckName)
+
+Scalar = bool | int | float | str
+Text = Annotated[str, Field(min_length=1, pattern=r"\S")]
+Size = Annotated[int, Field(ge=0, lt=2**63)]
+Positive = Annotated[int, Field(ge=1, lt=2**63)]
+Allowance = Annotated[float, Field(ge=0, allow_inf_nan=False)]
+Extent = int | str | list[int | str]
+Shape = dict[str, Size]
+
+
+class Fields(BaseModel):
+    model_config = ConfigDict(extra="forbid", strict=True, use_attribute_docstrings=True, defer_build=True)
+
+
+class LaunchFields(Fields):
+    entry: Text
+    """The kernel's name, such as `gemv` or `gemm<768>`. An expression in braces is filled in: `gemm<{k}>`."""
+    grid: Extent
+    """One to three expressions."""
+    block: Extent
+    """One to three expressions."""
+    args: Scalar | list[Scalar | None] = ""
+    """Tensors, expressions, `None` and `struct(...)`, in the entry's order."""
+    shared: int | str = 0
+    """Bytes of dynamic shared memory."""
+
+
+class DimFields(Fields):
+    tile: Positive | None = None
+    """The size at which the kernel starts another block or loop pass."""
+    step: Positive = 1
+    """Valid sizes are multiples of this."""
+    min: Size | None = None
+    """The least valid size. Default: `step`."""
+    max: Positive | None = None
+    """The greatest valid size."""
+
+
+class ToleranceFields(Fields):
+    atol: Allowance | None = None
+    rtol: Allowance | None = None
+    ulp: Allowance | None = None
+
+
+class KernelFields(Fields):
+    like: Text | None = None
+    """Another kernel (`name` or `set/name`) whose fields are the defaults."""
+    source: Text | None = None
+    """A .cu or .ptx file."""
+    defines: dict[str, Scalar | None] | None = None
+    """Preprocessor macros."""
+    flags: str | list[str] | None = None
+    """More compiler flags."""
+    include: Text | list[Text] | None = None
+    """Folders to search for headers."""
+    arrays: Literal["torch", "cupy", "numpy"] | None = None
+    """With no `source`: the library whose arrays the Python launcher gets."""
+    reference: Text | None = None
+    """`file.py:name`: the formula in NumPy."""
+    rule: Text | None = None
+    """`file.py:name`: a function that asserts on inputs and outputs."""
+    inputs: dict[str, Text] | None = None
+    """`name: TYPE[dims]`, optionally followed by `= values`."""
+    outputs: dict[str, Text] | None = None
+    """`name: TYPE[dims]`, optionally followed by `= zeros`."""
+    scratch: dict[str, Text] | None = None
+    """`name: TYPE[dims]`, optionally followed by `= zeros`."""
+    params: dict[str, Scalar | Annotated[list[Scalar], Field(min_length=1)]] | None = None
+    """Scalars by name. A list is a set of options; the first is the default."""
+    launch: Text | LaunchFields | Annotated[list[LaunchFields], Field(min_length=1)] | None = None
+    """One launch, a list of them, or a Python launcher as `file.py:name`."""
+    setup: Text | LaunchFields | list[LaunchFields] | None = None
+    """Like `launch`, and runs before it: work on the weights alone."""
+    shapes: list[Shape] | None = None
+    """Sizes checked on every backend."""
+    served: list[Shape] | None = None
+    """Real model sizes, checked on a GPU."""
+    over_cap: list[Shape] | None = None
+    """Shapes for the `over_cap` check."""
+    dims: dict[str, DimFields | None] | None = None
+    """The dims to vary, and their valid sizes."""
+    require: Text | list[Text] | None = None
+    """Expressions that every derived shape and option combination satisfies."""
+    skip: Text | None = None
+    """The routing input. The kernel takes a scalar `skip`: an expert whose outputs it leaves alone, or -1."""
+    same_as: Text | None = None
+    """A kernel of the set whose bytes this one must equal."""
+    known: dict[CheckName, Text] | None = None
+    """Checks that are known to fail, each with its reason. They must keep failing."""
+    waive: dict[CheckName, Text] | None = None
+    """Checks that are not run, each with its reason."""
+    assume: dict[str, Scalar] | None = None
+    """Arithmetic looser than fp32: `tanh: approx`, `sum_bits: 13`."""
+    tolerance: ToleranceFields | None = None
+    """`atol` and `rtol`, or `ulp`, for a formula whose bound cannot be derived."""
+
+
+class ControlFields(KernelFields):
+    of: Text
+    """The kernel in which the bug is planted."""
+    expect: CheckName
+    """The check that must catch it."""
+    replace: dict[str, str | int | float] | None = None
+    """Text of the source or its local headers, each found exactly once, and what takes its place."""
+    by: Literal["crash", "timeout", "launch"] | None = None
+    """Lets a crash, a time-out or a refused launch count as catching it."""
+
+
+class SetFields(Fields):
+    kernels: Annotated[dict[str, KernelFields], Field(min_length=1)]
+    controls: dict[str, ControlFields] | None = None
+
+
+class ContractFields(Fields):
+    """A Kernelgate contract. Top-level keys that start with `x-` are ignored, to hold YAML anchors."""
+
+    version: Literal[1]
+    targets: Text | list[Text] | None = None
+    """Architectures for `limits`, such as sm_90. Default: the one the run is on."""
+    sets: Annotated[dict[str, SetFields], Field(min_length=1)]
+
+
+def json_schema() -> dict[str, Any]:
+    schema = ContractFields.model_json_schema()
+    extras = {"title": "Kernelgate contract", "patternProperties": {"^x-": {}}}
+    return {"$schema": "https://json-schema.org/draft/2020-12/schema", **schema, **extras}

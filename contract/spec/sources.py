@@ -1,0 +1,89 @@
+"""A kernel's source and the local headers that it includes, read once so that every compile sees the same text."""
+
+import functools
+import hashlib
+import os
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from contract.errors import Location, short_path
+
+_INCLUDE = re.compile(r'^[ \t]*#[ \t]*include[ \t]*(?:/\*.*?\*/[ \t]*)*(?:"([^"\n]+)"|<([^>\n]+)>)', re.M)
+_COMPUTED_INCLUDE = re.compile(r'^[ \t]*#[ \t]*include(?![ \t]*["<])', re.M)
+_PATH_LIKE = re.compile(r"[\w./-]+\.\w+")
+
+
+@dataclass(frozen=True)
+class Source:
+    main: Path
+    files: Mapping[Path, str] = field(repr=False)
+    include_folders: tuple[Path, ...] = ()
+    pre_includes: tuple[Path, ...] = ()
+    flags: tuple[str, ...] = ()
+
+    @property
+    def is_ptx(self) -> bool:
+        return self.main.suffix == ".ptx"
+
+    @functools.cached_property
+    def fingerprint(self) -> str:
+        everything = (self.main, sorted(self.files.items()), self.include_folders, self.pre_includes, self.flags)
+        return hashlib.sha256(repr(everything).encode()).hexdigest()
+
+    def edited(self, file: Path, text: str) -> "Source":
+        return replace(self, files={**self.files, file: text})
+
+    def with_replacement(self, old: str, new: str, where: Location) -> "Source":
+        places = [
+            (file, match.start())
+            for file, text in self.files.items()
+            for match in re.finditer(f"(?={re.escape(old)})", text)
+        ]
+        if not old or not places:
+            searched = ", ".join(short_path(file) for file in list(self.files)[:8])
+            raise where.error(f"the text to replace, {old!r}, is not in {searched}; copy it exactly, spaces included")
+        if len(places) > 1:
+            lines = [str(Location(file, self.files[file].count("\n", 0, at) + 1)) for file, at in places[:5]]
+            raise where.error(
+                f"the text to replace, {old!r}, is found {len(places)} times ({', '.join(lines)}); "
+                "lengthen it until it is found exactly once"
+            )
+        file = places[0][0]
+        return self.edited(file, self.files[file].replace(old, new))
+
+
+def read_source(
+    main: Path, include_folders: Sequence[Path] = (), pre_includes: Sequence[Path] = (), flags: Sequence[str] = ()
+) -> Source:
+    return with_headers(Source(main, {}, tuple(include_folders), tuple(pre_includes), tuple(flags)))
+
+
+def with_headers(source: Source) -> Source:
+    """Reads every file that the source reaches and does not hold yet."""
+    files = dict(source.files)
+    waiting, seen = [source.main, *source.pre_includes], set()
+    while waiting:
+        file = waiting.pop(0)
+        if file in seen:
+            continue
+        seen.add(file)
+        if file not in files:
+            files[file] = file.read_text(encoding="utf-8-sig", errors="replace")
+        waiting += _included_by(file, files, source)
+    return replace(source, files=files)
+
+
+def _included_by(file: Path, files: Mapping[Path, str], source: Source) -> Iterator[Path]:
+    text = files[file]
+    names = [(quoted or angled, bool(quoted)) for quoted, angled in _INCLUDE.findall(text)]
+    if _COMPUTED_INCLUDE.search(text):
+        # `#include MACRO` can name any file that a flag or another line mentions.
+        mentioned = _PATH_LIKE.findall("\n".join([*source.flags, *files.values()]))
+        names += [(name, True) for name in dict.fromkeys(mentioned)]
+    for name, is_quoted in names:
+        folders = [*([file.parent] if is_quoted else []), *source.include_folders, source.main.parent]
+        candidates = (os.path.normpath(folder / name) for folder in folders)
+        if found := next(filter(os.path.isfile, candidates), None):
+            yield Path(found)

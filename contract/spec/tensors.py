@@ -1,0 +1,115 @@
+"""`TYPE[dims] = values`: the declaration of one input, output or scratch buffer."""
+
+import ast
+import math
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from contract.errors import Location, unknown
+from contract.numerics import FORMATS, Format, find_format
+from contract.spec.expressions import Expression, from_tree, parse_expressions, parse_tree
+from contract.spec.functions import Function, parse_function
+from contract.spec.paths import existing_file
+
+ROWS = "rows"
+MAX_RANK = 8
+
+_DECLARATION = re.compile(r"\s*([\w.]+)\s*\[(.*?)\]\s*(?:=(.*))?", re.S)
+_STORED = re.compile(r"(.+?\.(?:npy|safetensors|gguf|safetensors\.index\.json))\s*(?::\s*(.+))?")
+_DOMAIN_ARGUMENTS = {"normal": "mean, sigma", "uniform": "lo, hi", "integers": "lo, hi", "route": "experts"}
+
+
+@dataclass(frozen=True)
+class Values:
+    """What a buffer holds. `kind` is free, normal, uniform, integers, route, zeros, function or stored."""
+
+    kind: str = "free"
+    arguments: tuple[Expression, ...] = ()
+    function: Function | None = None
+    file: Path | None = None
+    key: str | None = None
+
+
+@dataclass(frozen=True)
+class Tensor:
+    name: str
+    format: Format = field(compare=False, repr=False)
+    type: str
+    dims: tuple[Expression, ...]
+    values: Values
+    where: Location = field(compare=False, repr=False)
+
+    def __str__(self) -> str:
+        return f"{self.name}: {self.type}[{', '.join(dim.text for dim in self.dims)}]"
+
+    @property
+    def names(self) -> frozenset[str]:
+        return frozenset().union(*(dim.names for dim in self.dims))
+
+    @property
+    def has_rows(self) -> bool:
+        return ROWS in self.dims[0].names
+
+    @property
+    def is_free(self) -> bool:
+        """Whether the checks may put any pattern in it."""
+        return self.values.kind in ("free", "normal")
+
+    def shape(self, values: Mapping[str, Any]) -> tuple[int, ...]:
+        return tuple(dim.size(values) for dim in self.dims)
+
+    def entries_per_row(self, values: Mapping[str, Any]) -> int:
+        """How many entries of the first axis one row owns: more than one in `[rows * slots, n]`."""
+        return self.dims[0].size({**values, ROWS: 1})
+
+    def part_bytes(self, values: Mapping[str, Any]) -> dict[str, int]:
+        layout = self.format.layout(self.shape(values))
+        return {name: math.prod(part.shape) * part.dtype.itemsize for name, part in layout.items()}
+
+    def problem_at(self, values: Mapping[str, Any]) -> str | None:
+        shape = self.shape(values)
+        if min(shape) < 0:
+            return f"{self} has the negative size {min(shape)}"
+        if shape[-1] % self.format.multiple:
+            return f"the last dim of {self} is {shape[-1]}, and {self.type} needs a multiple of {self.format.multiple}"
+        return None
+
+
+def parse_tensor(name: str, text: str, where: Location) -> Tensor:
+    match = _DECLARATION.fullmatch(text.strip())
+    if not match:
+        raise where.error(f"cannot read `{name}: {text}`; write TYPE[dims], such as bf16[rows, k]")
+    type_name, dims_text, values_text = match.groups()
+    format = find_format(type_name)
+    if format is None:
+        raise where.error(unknown("type", type_name, FORMATS))
+    dims = parse_expressions(dims_text, where)
+    if not max(format.min_rank, 1) <= len(dims) <= MAX_RANK:
+        raise where.error(
+            f"`{name}` has {len(dims)} dims, and {format.name} takes {max(format.min_rank, 1)} to {MAX_RANK}; "
+            "a single value is TYPE[1], or a param"
+        )
+    values = Values() if values_text is None else _parse_values(values_text.strip(), where)
+    if values.kind == "route" and not format.is_integer:
+        raise where.error(f"`{name}` holds expert ids, so its type must be an integer such as i32")
+    return Tensor(name, format, format.name, dims, values, where)
+
+
+def _parse_values(text: str, where: Location) -> Values:
+    if text in ("zeros", "zeros()"):
+        return Values("zeros")
+    if stored := _STORED.fullmatch(text):
+        return Values("stored", file=existing_file(stored[1], where), key=stored[2])
+    if ".py" in text:
+        return Values("function", function=parse_function(text, where))
+    kind = text.partition("(")[0].strip()
+    if kind not in _DOMAIN_ARGUMENTS:
+        raise where.error(unknown("kind of values", kind, [*_DOMAIN_ARGUMENTS, "zeros", "file.py:name"]))
+    call = parse_tree(text, where)
+    wanted = _DOMAIN_ARGUMENTS[kind]
+    if not isinstance(call, ast.Call) or call.keywords or len(call.args) != len(wanted.split()):
+        raise where.error(f"cannot read `{text}`; write {kind}({wanted})")
+    return Values(kind, tuple(from_tree(argument, where) for argument in call.args))
