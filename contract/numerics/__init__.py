@@ -1,5 +1,40 @@
 """Number formats, and the interval arithmetic that derives a reference's tolerance."""
 
 from .formats import FORMATS, Encoded, Format, Part, find_format, normal
+from .interval import (
+    Interval,
+    Selection,
+    UnsupportedOperation,
+    as_interval,
+    as_plain,
+    erf,
+    rounded,
+    routed_dot,
+    sigmoid,
+    top_k,
+)
+from .rules.assumptions import assuming, check_assumptions
+from .verdicts import Verdict, judge
 
-__all__ = ["FORMATS", "Encoded", "Format", "Part", "find_format", "normal"]
+__all__ = [
+    "FORMATS",
+    "Encoded",
+    "Format",
+    "Interval",
+    "Part",
+    "Selection",
+    "UnsupportedOperation",
+    "Verdict",
+    "as_interval",
+    "as_plain",
+    "assuming",
+    "check_assumptions",
+    "erf",
+    "find_format",
+    "judge",
+    "normal",
+    "rounded",
+    "routed_dot",
+    "sigmoid",
+    "top_k",
+]

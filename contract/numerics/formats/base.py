@@ -69,6 +69,11 @@ class Format(ABC):
     def field(self, encoded: "Encoded", name: str) -> Field:
         raise ValueError(f"{self.name} has no fields")
 
+    def field_positions(self, shape: Shape, field_shape: Shape) -> tuple[np.ndarray, ...]:
+        """An index into a field that gives each element of the tensor the entry that applies to it."""
+        axes = np.indices(shape, sparse=True)
+        return tuple(axes[i] * size // max(shape[i], 1) for i, size in enumerate(field_shape))
+
     def take(self, encoded: "Encoded", index: slice | np.ndarray) -> "Encoded":
         rows = len(range(encoded.shape[0])[index]) if isinstance(index, slice) else len(index)
         layout = self.layout(encoded.shape)

@@ -205,11 +205,10 @@ class Block(Format):
         return self.assemble(pick(rng, self._finite_codes, shape), scales), min(rows, self.scale_codes)
 
     def bits_at(self, encoded: Encoded, index: tuple[int, ...]) -> str:
-        def position(bits: Array) -> tuple[int, ...]:
-            return tuple(i * size // whole for i, size, whole in zip(index, bits.shape, encoded.shape, strict=True))
-
         code, scale = self.unpack(encoded, "q"), self.unpack(encoded, self.scale_name)
-        return f"code {hex_bits(code[index])}, scale {hex_bits(scale[position(scale)])}"
+        axes = self.field_positions(encoded.shape, scale.shape)
+        position = tuple(int(np.broadcast_to(axis, encoded.shape)[index]) for axis in axes)
+        return f"code {hex_bits(code[index])}, scale {hex_bits(scale[position])}"
 
     def require_fit(self, shape: Shape) -> None:
         if len(shape) < self.min_rank or shape[-1] % self.multiple:

@@ -6,7 +6,7 @@ import numpy as np
 
 from ..arrays import Array, Shape, module_of, moved
 from ..fusion import contiguous
-from .base import Encoded, Field, Part, hex_bits
+from .base import Encoded, Field, Part
 from .blocks import Bits, Block, not_neutral, pack_bits, times, unpack_bits
 from .draws import spread
 from .scalars import E2M1, E4M3, E8M0, F32, Float, Scalar
@@ -150,9 +150,10 @@ class Fp8Block(Block):
                 taken.parts["scales"] = encoded.parts["scales"].take(moved(leaders, encoded.xp), axis=0)
         return taken
 
-    def bits_at(self, encoded: Encoded, index: tuple[int, ...]) -> str:
-        tile = (*index[:-2], index[-2] // self.group, index[-1] // self.group)
-        return f"code {hex_bits(encoded.parts['codes'][index])}, scale {hex_bits(encoded.parts['scales'][tile])}"
+    def field_positions(self, shape: Shape, field_shape: Shape) -> tuple[np.ndarray, ...]:
+        *lead, rows, columns = np.indices(shape, sparse=True)
+        tile = 1 if tuple(field_shape) == tuple(shape) else self.group
+        return (*lead, rows // tile, columns // tile)
 
 
 MXFP4 = Fp4("mxfp4", 32, E8M0)
