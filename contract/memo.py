@@ -1,7 +1,7 @@
 """A cache of recent results, bounded in bytes."""
 
-from collections.abc import Callable, Hashable, Iterable
-from typing import Generic, TypeVar
+from collections.abc import Callable, Hashable
+from typing import Any, Generic, TypeVar
 
 Value = TypeVar("Value")
 
@@ -25,9 +25,12 @@ class Memo(Generic[Value]):
             self._drop(next(iter(self._values)))
         return value
 
-    def keep_only(self, keys: Iterable[Hashable]) -> None:
-        for key in self._values.keys() - set(keys):
+    def keep_if(self, is_wanted: Callable[[Any], bool]) -> None:
+        for key in [key for key in self._values if not is_wanted(key)]:
             self._drop(key)
+
+    def clear(self) -> None:
+        self.keep_if(lambda key: False)
 
     def _drop(self, key: Hashable) -> None:
         if key in self._values:

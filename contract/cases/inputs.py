@@ -85,12 +85,12 @@ class InputMaker:
         origins = {name: (tensor.values.function, tensor.values.file) for name, tensor in kernel.inputs.items()}
         keys = {name: repr((recipe, origins[name])) for name, (recipe, _) in recipes.items()}
         if case.is_large:
-            memo.keep_only(keys.values())
+            memo.keep_if(keys.values().__contains__)
         tensors = {
             name: memo.get(keys[name]) or memo.put(keys[name], self._made(kernel, name, case, recipe, make))
             for name, (recipe, make) in recipes.items()
         }
-        return Inputs(kernel, case.values, tensors, case.is_large, repr((keys, case.values)))
+        return Inputs(kernel, case.values, tensors, case.is_large, repr(keys))
 
     def _made(self, kernel: Kernel, name: str, case: Case, recipe: str, make: Maker) -> Encoded:
         tensor = kernel.inputs[name]

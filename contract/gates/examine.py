@@ -64,11 +64,8 @@ def _attempt(harness: Harness, check: str) -> Outcome:
 
 
 def _with_what_options_changed(outcome: Outcome, harness: Harness) -> Outcome:
-    kernel = harness.kernel
-    offered = [*harness.case.values, *kernel.tensors, *(f"{name}_before" for name in kernel.inputs)]
-    taken = [name for function in (kernel.reference, kernel.rule) if function for name in function.wants(offered)]
     try:
         launches = "; ".join(map(str, harness.executor.rehearse(harness.case.values)))
     except Refused:
         launches = ""
-    return replace(outcome, launches=launches, consulted=tuple(name for name in kernel.params if name in taken))
+    return replace(outcome, launches=launches, consulted=harness.consulted)

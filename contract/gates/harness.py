@@ -40,8 +40,8 @@ class Workshop:
 
     def drop_large(self) -> None:
         if self.has_large:
-            self.maker.large.keep_only(())
-            self.large_runs.keep_only(())
+            self.maker.large.clear()
+            self.large_runs.clear()
             self.device.release()
         self.has_large = False
 
@@ -55,6 +55,8 @@ class Harness:
         self.seen: list[Sighting] = []
         self.may_compare = "repeat" not in kernel.waive and "repeat" not in kernel.known
         self.fingerprint = self.inputs_fingerprint = ""
+        self.consulted: tuple[str, ...] = ()
+        """The dims and params that the reference or the rule takes."""
 
     def inputs(self, case: Case | None = None) -> Inputs:
         case = case or self.case
@@ -67,14 +69,16 @@ class Harness:
                 raise NotRun("their buffers do not fit in memory here")
         inputs = self.workshop.maker.make(self.kernel, case)
         if case.is_large:
-            self.workshop.large_runs.keep_only((kernel, inputs.key) for kernel in (self.kernel, self.kernel.same_as))
+            forms = (self.kernel, self.kernel.same_as)
+            self.workshop.large_runs.keep_if(lambda key: key[0] in forms and key[1] == inputs.key)
         return inputs
 
     def run(self, inputs: Inputs, conditions: Conditions = USUAL, *, skip: int = -1) -> Tensors:
         """The usual run of a case's inputs is remembered, since most checks start from it."""
         memo = self.workshop.large_runs if inputs.is_large else self.workshop.small_runs
+        key = (self.kernel, inputs.key, repr(inputs.values))
         is_usual = inputs.key is not None and conditions == USUAL and skip == -1
-        if is_usual and (remembered := memo.get((self.kernel, inputs.key))):
+        if is_usual and (remembered := memo.get(key)):
             self.seen += remembered[1]
             return remembered[0]
         values = {**inputs.values, "skip": skip} if self.kernel.skip else inputs.values
@@ -84,9 +88,9 @@ class Harness:
         finally:
             self.seen += seen
         if inputs.is_large and any(sighting.check == "inputs" for sighting in seen):
-            self.workshop.maker.large.keep_only(())  # large inputs are used where they lie, so these are spoilt
+            self.workshop.maker.large.clear()  # large inputs are used where they lie, so these are spoilt
         elif is_usual:
-            memo.put((self.kernel, inputs.key), (outputs, seen))
+            memo.put(key, (outputs, seen))
         return outputs
 
     def fingerprint_of(self, outputs: Tensors) -> str:

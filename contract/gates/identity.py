@@ -1,6 +1,7 @@
 """Gate 2: a row's bytes depend on nothing but its inputs."""
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -17,7 +18,7 @@ from contract.gates.comparing import require_same, require_same_alone, rows_of
 from contract.gates.findings import Violation
 from contract.gates.harness import Harness
 from contract.numerics import Encoded
-from contract.spec.model import Kernel
+from contract.spec.model import Dims, Kernel, Params
 from contract.spec.tensors import ROWS
 
 MOST_ROWS = 1025
@@ -151,22 +152,33 @@ def same_as_cases(shapes: Shapes) -> list[Case]:
     cases += [shapes.with_rows(shapes.first, MOST_ROWS), *(case.but(routing="skewed") for case in crowded)]
     if activations(kernel):
         cases += [shapes.with_rows(case, 2 * LADDER_RUNGS).but(pattern="extreme") for case in shapes.main]
-    return [case for case in cases if _is_served_by(other, case)]
+    return [case for case in cases if is_valid(other, *_as_partner(other, case))]
 
 
-def _is_served_by(other: Kernel, case: Case) -> bool:
-    return is_valid(other, {**other.shapes[0], **case.dims}, {**other.defaults, **case.params})
+def _as_partner(other: Kernel, case: Case) -> tuple[Dims, Params]:
+    """A param carries over only where the partner offers that value: one such as `form` tells the two apart."""
+    shared = {name: value for name, value in case.params.items() if value in other.params.get(name, ())}
+    return {**other.shapes[0], **case.dims}, {**other.defaults, **shared}
 
 
 def same_as(harness: Harness) -> bool:
     other, inputs = harness.kernel.same_as, harness.inputs()
     assert other is not None
     got = harness.run(inputs)
-    values = {**other.shapes[0], **other.defaults, **inputs.values}
+    dims, params = _as_partner(other, harness.case)
+    partner, values = Harness(harness.workshop, other, harness.case), {**dims, **params}
     try:
-        theirs = Harness(harness.workshop, other, harness.case).run(replace(inputs, kernel=other, values=values))
+        theirs = partner.run(replace(inputs, kernel=other, values=values))
     except CompileFailed:
         raise Violation(f"{other.name}, which this kernel must equal, does not compile") from None
     wanted = theirs if got.keys() <= theirs.keys() else dict(zip(got, theirs.values(), strict=True))
     require_same(harness, inputs, got, wanted, "here", f"in {other.name}")
-    return True
+    return _what_runs(harness, inputs.values) != _what_runs(partner, values)
+
+
+def _what_runs(harness: Harness, values: dict[str, Any]) -> object:
+    """Equal for two kernels that are one and the same code, which cannot differ."""
+    kernel = harness.kernel
+    if kernel.source is None:
+        return kernel.arrays, kernel.setup, kernel.launch, values
+    return kernel.source.fingerprint, [(launch, repr(launch.args)) for launch in harness.executor.rehearse(values)]

@@ -38,7 +38,10 @@ def _judged(harness: Harness, inputs: Inputs) -> bool:
     kernel, outputs = harness.kernel, harness.run(inputs)
     harness.fingerprint = harness.fingerprint_of(outputs)
     formula = (kernel.reference, kernel.rule, kernel.assume, kernel.tolerance, [*map(str, kernel.outputs.values())])
-    key = repr((formula, inputs.key, harness.fingerprint))
+    offered = [*inputs.values, *kernel.tensors, *(f"{name}_before" for name in kernel.inputs)]
+    taken = [name for function in (kernel.reference, kernel.rule) if function for name in function.wants(offered)]
+    harness.consulted = tuple(name for name in taken if name in inputs.values)
+    key = repr((formula, inputs.key, [inputs.values[name] for name in harness.consulted], harness.fingerprint))
     had_teeth = harness.workshop.judged.get(key) if inputs.key else None
     if had_teeth is None:
         had_teeth = bool(kernel.reference) and hold_to_reference(kernel, inputs, outputs, array_module(outputs))

@@ -90,7 +90,7 @@ def _wide_weights(harness: Harness) -> bool:
         inputs = harness.inputs()
     except LaunchRefused as error:
         raise NotRun(f"the launch cannot take weights that large: {error}") from None
-    harness.workshop.maker.large.keep_only(())  # they are about to be changed where they lie
+    harness.workshop.maker.large.clear()  # they are about to be changed where they lie
     experts, slots = kernel.experts(inputs.values), kernel.slots(inputs.values)
     low = np.arange(math.prod(route.shape(inputs.values))) % slots
     high = low + experts - slots if experts >= 2 * slots else experts - 1 - low
