@@ -85,7 +85,7 @@ class InputMaker:
         origins = {name: (tensor.values.function, tensor.values.file) for name, tensor in kernel.inputs.items()}
         keys = {name: repr((recipe, origins[name])) for name, (recipe, _) in recipes.items()}
         if case.is_large:
-            memo.keep_if(keys.values().__contains__)
+            memo.keep_if(lambda key: key in keys.values())
         tensors = {
             name: memo.get(keys[name]) or memo.put(keys[name], self._made(kernel, name, case, recipe, make))
             for name, (recipe, make) in recipes.items()
