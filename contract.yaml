@@ -1,0 +1,667 @@
+# The bundled suite: mixture-of-experts kernels, their contracts, and the planted bugs that prove each check can fail.
+# docs/suite.md is the tour.
+version: 1
+targets: [sm_80, sm_86, sm_89, sm_90, sm_120]
+
+x-models:
+  - &qwen3-up {experts: 128, slots: 8, n: 768, k: 2048} # Qwen3-30B-A3B
+  - &qwen3-down {experts: 128, slots: 8, n: 2048, k: 768}
+  - &nemotron-up {experts: 128, slots: 6, n: 1856, k: 2688} # Nemotron-3-Nano
+  - &nemotron-down {experts: 128, slots: 6, n: 2688, k: 1856}
+  - &deepseek-up {experts: 256, slots: 8, n: 2048, k: 7168} # DeepSeek-V3
+  - &deepseek-down {experts: 256, slots: 8, n: 7168, k: 2048}
+  - &gpt-oss {experts: 32, slots: 4, n: 2880, k: 2880} # gpt-oss-20b
+
+# The routing plan's buffers. Each expert in use may end in a part-filled item.
+x-plans:
+  - &items-of-16
+    items: i32[(rows * slots + 15 * min(experts, rows * slots)) // 16, 2 + 16]
+    item_count: i32[1]
+    spans: i32[experts, 2]
+  - &items-of-64
+    items: i32[(rows * slots + 63 * min(experts, rows * slots)) // 64, 2 + 64]
+    item_count: i32[1]
+    spans: i32[experts, 2]
+
+sets:
+  nvfp4-experts:
+    kernels:
+      swiglu-decode:
+        source: kernels/nvfp4_experts.cu
+        launch: kernels/experts.py:nvfp4
+        reference: references/experts.py:gate_up_swiglu
+        params: {form: decode, epilogue: SwiGlu}
+        inputs:
+          x: bf16[rows, k]
+          w: nvfp4[experts, 2 * n, k]
+          ids: &ids i32[rows, slots] = route(experts)
+        outputs:
+          y: bf16[rows, slots, n]
+        scratch: *items-of-16
+        skip: ids
+        shapes:
+          - {rows: 300, slots: 4, experts: 9, n: 24, k: 256} # eight routed experts, and the shared one last
+          - {rows: 40, slots: 1, experts: 1025, n: 8, k: 64}
+        dims: &expert-dims
+          rows: {tile: 16}
+          slots: {}
+          experts: {}
+          n: {tile: 128}
+          k: {tile: 128, step: 64}
+        served:
+          - {<<: *qwen3-up, rows: 1}
+          - {<<: *qwen3-up, rows: 16}
+          - {<<: *qwen3-up, rows: 4096}
+          - {<<: *deepseek-up, rows: 3}
+          - {<<: *deepseek-up, rows: 4096}
+      swiglu-prompt:
+        like: swiglu-decode
+        same_as: swiglu-decode
+        params: {form: prompt, epilogue: SwiGlu}
+        scratch: *items-of-64
+      relu2-decode:
+        like: swiglu-decode
+        reference: references/experts.py:up_relu2
+        params: {form: decode, epilogue: Relu2}
+        inputs:
+          x: bf16[rows, k]
+          w: nvfp4[experts, n, k]
+          ids: *ids
+        served:
+          - {<<: *nemotron-up, rows: 1}
+          - {<<: *nemotron-up, rows: 16}
+          - {<<: *nemotron-up, rows: 300}
+          - {<<: *nemotron-up, rows: 4096}
+      relu2-prompt:
+        like: relu2-decode
+        same_as: relu2-decode
+        params: {form: prompt, epilogue: Relu2}
+        scratch: *items-of-64
+      down-bf16-decode:
+        like: swiglu-decode
+        reference: references/experts.py:matmul
+        params: {form: decode, epilogue: Linear<bf16>}
+        inputs:
+          x: bf16[rows, slots, k]
+          w: nvfp4[experts, n, k]
+          ids: *ids
+        served:
+          - {<<: *qwen3-down, rows: 1}
+          - {<<: *qwen3-down, rows: 4096}
+          - {<<: *nemotron-down, rows: 16}
+          - {<<: *nemotron-down, rows: 4096}
+          - {<<: *deepseek-down, rows: 4096}
+      down-bf16-prompt:
+        like: down-bf16-decode
+        same_as: down-bf16-decode
+        params: {form: prompt, epilogue: Linear<bf16>}
+        scratch: *items-of-64
+      down-f32-decode:
+        like: down-bf16-decode
+        params: {form: decode, epilogue: Linear<float>}
+        outputs:
+          y: f32[rows, slots, n]
+      down-f32-prompt:
+        like: down-f32-decode
+        same_as: down-f32-decode
+        params: {form: prompt, epilogue: Linear<float>}
+        scratch: *items-of-64
+
+    controls:
+      last-k-group-dropped:
+        of: down-f32-decode
+        expect: bound
+        replace: {"if (chunk >= chunks) break;": "if (chunk >= chunks - 1) break;"}
+      sums-in-bf16:
+        of: down-bf16-decode
+        expect: exact
+        replace: &sums-in-bf16
+          "multiply_chunk(sums, upper, lower, x);": |
+            multiply_chunk(sums, upper, lower, x);
+            for (float& sum : sums.upper) sum = round_to_bf16(sum);
+            for (float& sum : sums.lower) sum = round_to_bf16(sum);
+      scales-rebiased-by-an-add: # right for normal scales; wrong for zero and subnormal ones
+        of: down-f32-decode
+        expect: extremes
+        replace:
+          "multiply_bf16x2(signs << 8 | magnitudes << 4 | nans, kTwoToThe120)":
+            "signs << 8 | ((magnitudes << 4) + 0x3c003c00) | nans"
+      relu-by-fmaxf:
+        of: relu2-decode
+        expect: nonfinite
+        replace: {"at_least(value, 0.f)": "fmaxf(value, 0.f)"}
+      split-k-adds-with-atomics: # a block for each chunk of k
+        of: down-f32-decode
+        expect: repeat
+        replace:
+          "if (tile * kQuads < count)": "if (tile * kQuads < count && chunk == blockIdx.y)"
+          "out[line] = Epilogue::apply(upper);": "atomicAdd(&out[line], upper);"
+          "out[line + lines()] = Epilogue::apply(lower);": "atomicAdd(&out[line + lines()], lower);"
+        outputs:
+          y: f32[rows, slots, n] = zeros
+        shapes:
+          - {rows: 16, slots: 4, experts: 9, n: 64, k: 2048}
+        launch:
+          - &plan-in-one-block
+            entry: plan_items<16>
+            grid: 1
+            block: 256
+            args: ids, spans, items, item_count, rows * slots, experts, 0, 3
+          - &down-f32-decode
+            entry: multiply_items<Decode, Linear<float>>
+            grid: rows * slots * cdiv(n, 16), k // 64
+            block: 32
+            args: w.codes, w.scales, w.tensor_scale, x, y, items, item_count, n, k, 1, skip
+      small-batches-sum-each-chunk-apart: # shorter dependency chains, where too few warps run to hide them
+        of: down-f32-decode
+        expect: rows
+        replace:
+          "multiply_chunk(sums, upper, lower, x);": |
+            if (gridDim.x >= 132) return multiply_chunk(sums, upper, lower, x);
+            Sums part{};
+            multiply_chunk(part, upper, lower, x);
+            for (int i = 0; i < 2; ++i) sums.upper[i] += part.upper[i], sums.lower[i] += part.lower[i];
+      k-padded-with-zero-weights: # the padding meets the next row's activations, and 0 x NaN is NaN
+        of: down-f32-decode
+        expect: permute
+        replace:
+          "if (chunk >= chunks) break;": "if (chunk >= chunks) ring[i] = {};"
+      prompt-sums-in-another-order:
+        of: down-f32-prompt
+        expect: same_as
+        replace:
+          "(rows[i] + chunk * kChunk)": "(rows[i] + (chunks - 1 - chunk) * kChunk)"
+          "[&](int chunk) {": "[&](int turn) { const int chunk = chunks - 1 - turn;"
+      prompt-ignores-skip:
+        of: relu2-prompt
+        expect: skip
+        replace: &ignores-skip {"if (item.expert == skip) return;": ""}
+      plan-clears-one-expert-too-many:
+        of: down-f32-decode
+        expect: guards
+        replace:
+          "expert < experts; expert += threads) spans": "expert <= experts; expert += threads) spans"
+      plan-marks-ids-as-placed:
+        of: down-f32-decode
+        expect: inputs
+        replace:
+          "else plan.place_pair(pair, expert);": "else plan.place_pair(pair, expert), const_cast<int*>(ids)[pair] = -1;"
+      zeros-are-not-stored: # counts on a cleared output
+        of: relu2-decode
+        expect: written
+        replace:
+          "out[line] = Epilogue::apply(upper);": "if (!(upper <= 0.f)) out[line] = Epilogue::apply(upper);"
+      routed-rows-on-grid-y:
+        of: down-f32-decode
+        expect: over_cap
+        by: launch
+        replace: {"item_index = blockIdx.x / warps_per_item;": "item_index = blockIdx.y;"}
+        launch:
+          - *plan-in-one-block
+          - {<<: *down-f32-decode, grid: "cdiv(n, 16), rows * slots"}
+      output-offset-in-32-bits:
+        of: down-bf16-decode
+        expect: wide
+        by: crash
+        replace: {"y + size_t(pair) * n": "y + pair * n"}
+      reserves-hoppers-shared-memory: # to have an SM to itself; sm_86, sm_89 and sm_120 have 99 KiB
+        of: down-f32-decode
+        expect: limits
+        launch:
+          - *plan-in-one-block
+          - {<<: *down-f32-decode, grid: "rows * slots * cdiv(n, 16)", shared: 128 * 1024}
+
+  bf16-experts:
+    kernels:
+      # Both repacks are held to one layout, element for element, so they give the same bytes.
+      repack-nk:
+        source: kernels/bf16_experts.cu
+        reference: references/layouts.py:fragment_blocks
+        inputs:
+          w: bf16[experts, n, k]
+        outputs: &packed
+          packed: bf16[experts, n // 8, k // 32, 256]
+        launch: &repack
+          entry: repack<4>
+          grid: cdiv(experts * (n // 8) * (k // 32), 4)
+          block: 128
+          args: w, packed, experts, n, k, k, 1
+        shapes:
+          - {experts: 3, n: 24, k: 96}
+        dims:
+          experts: {}
+          n: {tile: 8, step: 8}
+          k: {tile: 128, step: 32}
+        served:
+          - {experts: 16, n: 1856, k: 2688}
+          - {experts: 16, n: 2688, k: 1856}
+      repack-kn:
+        like: repack-nk
+        reference: references/layouts.py:fragment_blocks_of_transposed
+        inputs:
+          w: bf16[experts, k, n]
+        launch: {<<: *repack, args: "w, packed, experts, n, k, 1, n"}
+      relu2-decode:
+        like: nvfp4-experts/relu2-decode
+        source: kernels/bf16_experts.cu
+        setup: *repack
+        launch: kernels/experts.py:bf16
+        inputs:
+          x: bf16[rows, k]
+          w: bf16[experts, n, k]
+          ids: *ids
+        scratch: {<<: [*items-of-16, *packed]}
+        dims: {<<: *expert-dims, n: {tile: 128, step: 8}}
+      relu2-prompt:
+        like: relu2-decode
+        same_as: relu2-decode
+        params: {form: prompt, epilogue: Relu2}
+        scratch: {<<: [*items-of-64, *packed]}
+      down-bf16-decode:
+        like: relu2-decode
+        reference: references/experts.py:matmul
+        params: {form: decode, epilogue: Linear<bf16>}
+        inputs:
+          x: bf16[rows, slots, k]
+          w: bf16[experts, n, k]
+          ids: *ids
+        served:
+          - {<<: *nemotron-down, rows: 1}
+          - {<<: *nemotron-down, rows: 16}
+          - {<<: *nemotron-down, rows: 4096}
+          - {<<: *qwen3-down, rows: 1}
+          - {<<: *qwen3-down, rows: 4096}
+      down-bf16-prompt:
+        like: down-bf16-decode
+        same_as: down-bf16-decode
+        params: {form: prompt, epilogue: Linear<bf16>}
+        scratch: {<<: [*items-of-64, *packed]}
+      down-f32-decode:
+        like: down-bf16-decode
+        params: {form: decode, epilogue: Linear<float>}
+        outputs:
+          y: f32[rows, slots, n]
+      down-f32-prompt:
+        like: down-f32-decode
+        same_as: down-f32-decode
+        params: {form: prompt, epilogue: Linear<float>}
+        scratch: {<<: [*items-of-64, *packed]}
+
+    controls:
+      one-group-of-32-short:
+        of: down-bf16-decode
+        expect: bound
+        replace:
+          "return packed;": "if (chunk == shape.chunks - 1) packed.blocks[1] = {}; return packed;"
+      sums-in-bf16:
+        of: relu2-prompt
+        expect: exact
+        replace: *sums-in-bf16
+
+  fp8-experts:
+    kernels:
+      swiglu-decode:
+        <<: &fp8 {source: kernels/fp8_experts.cu, launch: "kernels/experts.py:fp8"}
+        like: nvfp4-experts/swiglu-decode
+        inputs:
+          x: bf16[rows, k]
+          w: fp8_block[experts, 2 * n, k]
+          ids: *ids
+      swiglu-prompt:
+        like: swiglu-decode
+        same_as: swiglu-decode
+        params: {form: prompt, epilogue: SwiGlu}
+        scratch: *items-of-64
+      relu2-decode:
+        <<: *fp8
+        like: nvfp4-experts/relu2-decode
+        inputs:
+          x: bf16[rows, k]
+          w: fp8_block[experts, n, k]
+          ids: *ids
+      relu2-prompt:
+        like: relu2-decode
+        same_as: relu2-decode
+        params: {form: prompt, epilogue: Relu2}
+        scratch: *items-of-64
+      down-bf16-decode:
+        <<: *fp8
+        like: nvfp4-experts/down-bf16-decode
+        inputs:
+          x: bf16[rows, slots, k]
+          w: fp8_block[experts, n, k]
+          ids: *ids
+      down-bf16-prompt:
+        like: down-bf16-decode
+        same_as: down-bf16-decode
+        params: {form: prompt, epilogue: Linear<bf16>}
+        scratch: *items-of-64
+      down-f32-decode:
+        like: down-bf16-decode
+        params: {form: decode, epilogue: Linear<float>}
+        outputs:
+          y: f32[rows, slots, n]
+      down-f32-prompt:
+        like: down-f32-decode
+        same_as: down-f32-decode
+        params: {form: prompt, epilogue: Linear<float>}
+        scratch: *items-of-64
+
+    controls:
+      prompt-ignores-skip:
+        of: swiglu-prompt
+        expect: skip
+        replace: *ignores-skip
+      scale-stride-rounds-down: # right until k leaves a partial block
+        of: down-f32-decode
+        expect: bound
+        replace: {"cdiv(shape.chunks * kChunk, kBlock)": "shape.chunks * kChunk / kBlock"}
+
+  mxfp4-fusion:
+    kernels:
+      routed:
+        source: kernels/fused_matvec.cu
+        launch: kernels/matvec.py:mxfp4
+        reference: references/matvec.py:fused
+        params:
+          use_bias: [true, false]
+          glu: [clamped, swiglu, geglu, none] # a gate comes with its GLU
+          use_gate_bias: [true, false]
+        require: glu != "none" or not use_gate_bias
+        inputs: &fusion-inputs
+          x: q8_1[rows, k]
+          w: gguf_mxfp4[experts, n, k]
+          bias: f32[experts, n]
+          gate: gguf_mxfp4[experts, n, k]
+          gate_bias: f32[experts, n]
+          ids: *ids
+        outputs:
+          y: f32[rows, slots, n]
+        shapes:
+          - {rows: 40, slots: 2, experts: 5, n: 10, k: 288}
+        dims: &matvec-dims
+          slots: {}
+          experts: {}
+          n: {tile: 4}
+          k: {tile: 256, step: 32}
+        served:
+          - {<<: *gpt-oss, rows: 1}
+          - {<<: *gpt-oss, rows: 2}
+          - {<<: *gpt-oss, rows: 64}
+          - {<<: *gpt-oss, rows: 4096}
+      routed-plain: # the dedicated kernel, through every check
+        like: routed
+        params: {use_bias: false, glu: none, use_gate_bias: false}
+      dense:
+        like: routed
+        inputs:
+          x: q8_1[rows, k]
+          w: gguf_mxfp4[n, k]
+          bias: f32[n]
+          gate: gguf_mxfp4[n, k]
+          gate_bias: f32[n]
+        outputs:
+          y: f32[rows, n]
+        shapes:
+          - {rows: 40, n: 10, k: 288}
+        dims:
+          n: {tile: 4}
+          k: {tile: 256, step: 32}
+        served:
+          - {rows: 1, n: 2880, k: 2880}
+          - {rows: 2, n: 2880, k: 2880}
+          - {rows: 4096, n: 2880, k: 2880}
+
+    controls:
+      ids-drop-the-fusion:
+        of: routed
+        expect: bound
+        launch: controls/dropped_fusion.py:whenever_routed
+      ids-drop-a-small-bias: # about 1% of an output, which a fixed tolerance lets through
+        of: routed
+        expect: bound
+        launch: controls/dropped_fusion.py:whenever_ungated
+        inputs: {<<: *fusion-inputs, bias: "f32[experts, n] = uniform(-0.02, 0.02)"}
+      every-token-reads-the-first-ids:
+        of: routed
+        expect: bound
+        replace: {"ids ? ids[pair] : 0": "ids ? ids[pair % slots] : 0"}
+
+  moe-prefill:
+    kernels:
+      matmul-then-swiglu:
+        source: kernels/moe_layer.cu
+        launch: kernels/moe_layer.py:gate_up
+        reference: references/experts.py:gate_up_swiglu
+        inputs:
+          x: bf16[rows, k]
+          w: nvfp4[experts, 2 * n, k]
+          ids: *ids
+        outputs:
+          y: bf16[rows, slots, n]
+        scratch:
+          <<: *items-of-64
+          projections: bf16[rows, slots, 2 * n]
+        shapes:
+          - {rows: 100, slots: 2, experts: 5, n: 24, k: 128}
+        dims: {<<: *expert-dims, n: {tile: 64, step: 8}}
+        served:
+          - {<<: *qwen3-up, rows: 1}
+          - {<<: *qwen3-up, rows: 512}
+          - {<<: *qwen3-up, rows: 4096}
+      fused-swiglu:
+        like: matmul-then-swiglu
+        same_as: matmul-then-swiglu
+        scratch: *items-of-64
+      scale-then-sum:
+        source: kernels/moe_layer.cu
+        launch: kernels/moe_layer.py:combine
+        reference: references/experts.py:weighted_sum
+        inputs:
+          h: f32[rows, slots, n]
+          weights: &router-weights f32[rows, slots] = uniform(0.01, 1)
+        outputs:
+          y: f32[rows, n]
+        scratch:
+          scaled: f32[rows, slots, n]
+        shapes:
+          - {rows: 100, slots: 8, n: 40}
+        dims:
+          slots: {}
+          n: {tile: 512, step: 4}
+        served:
+          - {rows: 1, slots: 8, n: 2048}
+          - {rows: 4096, slots: 8, n: 2048}
+          - {rows: 4096, slots: 6, n: 2688}
+      fused-sum:
+        like: scale-then-sum
+        same_as: scale-then-sum
+        scratch: {}
+      layer:
+        source: kernels/moe_layer.cu
+        launch: kernels/moe_layer.py:layer
+        reference: references/experts.py:layer
+        params: {fuse_sum: false}
+        inputs:
+          x: bf16[rows, hidden]
+          w_gate_up: nvfp4[experts, 2 * inner, hidden]
+          w_down: nvfp4[experts, hidden, inner]
+          ids: *ids
+          weights: *router-weights
+        outputs:
+          y: f32[rows, hidden]
+        scratch:
+          <<: &layer-scratch
+            <<: *items-of-64
+            activated: bf16[rows, slots, inner]
+            down: f32[rows, slots, hidden]
+          projections: bf16[rows, slots, 2 * inner]
+        shapes:
+          - {rows: 100, slots: 3, experts: 5, hidden: 128, inner: 64}
+        dims:
+          rows: {tile: 16}
+          slots: {}
+          experts: {}
+          hidden: {tile: 128, step: 64}
+          inner: {tile: 64, step: 64}
+        served:
+          - {rows: 1, slots: 8, experts: 128, hidden: 2048, inner: 768}
+          - {rows: 512, slots: 8, experts: 128, hidden: 2048, inner: 768}
+          - {rows: 4096, slots: 8, experts: 128, hidden: 2048, inner: 768}
+      fused-layer:
+        like: layer
+        same_as: layer
+        params: {fuse_sum: true}
+        scratch: *layer-scratch
+      top-k:
+        source: kernels/top_k.cu
+        reference: references/routing.py:largest
+        rule: references/routing.py:lower_id_wins_ties
+        inputs:
+          logits: f32[rows, experts]
+        outputs:
+          ids: i32[rows, slots]
+        launch:
+          entry: top_k<8>
+          grid: cdiv(rows, 16)
+          block: 128
+          args: logits, ids, rows, experts, slots
+        require: slots <= experts
+        shapes:
+          - {rows: 200, slots: 4, experts: 60}
+        dims:
+          rows: {tile: 16}
+          slots: {}
+          experts: {tile: 8}
+        served:
+          - {rows: 1, slots: 8, experts: 128}
+          - {rows: 4096, slots: 8, experts: 128}
+          - {rows: 4096, slots: 8, experts: 256}
+          - {rows: 4096, slots: 4, experts: 32}
+      top-k-close-calls: # the same kernel on ties, near-ties and NaN rows
+        like: top-k
+        inputs:
+          logits: f32[rows, experts] = references/routing.py:close_calls
+
+    controls:
+      fused-swiglu-skips-a-rounding:
+        of: fused-swiglu
+        expect: same_as
+        replace: {"swiglu(round_to_bf16(gate), round_to_bf16(up))": "swiglu(gate, up)"}
+      fused-sum-skips-a-rounding: # left to itself, the compiler makes the product and the sum one fma
+        of: fused-sum
+        expect: same_as
+        replace:
+          "sum = added(sum, kWeighted ? scaled(term, weights[pair]) : term);": |
+            const float weight = weights[pair];
+            sum.x += term.x * weight, sum.y += term.y * weight, sum.z += term.z * weight, sum.w += term.w * weight;
+      slots-summed-last-to-first:
+        of: fused-sum
+        expect: same_as
+        replace: {"int slot = 0; slot < slots; ++slot": "int slot = slots - 1; slot >= 0; --slot"}
+      slots-summed-by-atomics:
+        of: fused-sum
+        expect: repeat
+        source: controls/atomic_slot_sum.cu
+        outputs:
+          y: f32[rows, n] = zeros
+        launch:
+          entry: add_slot
+          grid: rows * slots
+          block: 32
+          args: h, weights, y, slots, n
+      router-ranks-the-sigmoid: # the same order on paper; in fp32, near-ties become ties
+        of: top-k-close-calls
+        expect: bound
+        replace:
+          "rank_of(logits[row * experts + expert], expert)":
+            "rank_of(1.f / (1.f + expf(-logits[row * experts + expert])), expert)"
+
+  gguf-moe-vec:
+    kernels:
+      quantize-q8_1:
+        source: kernels/quantize_q8_1.cu
+        reference: references/quantizers.py:q8_1
+        inputs:
+          x: f32[rows, k]
+        outputs:
+          y: q8_1[rows, k]
+        launch:
+          entry: quantize_q8_1
+          grid: cdiv(rows * k // 4, 128)
+          block: 128
+          args: x, y, rows * k // 4
+        shapes:
+          - {rows: 40, k: 288}
+        dims:
+          k: {tile: 512, step: 32}
+        served:
+          - {rows: 1, k: 2048}
+          - {rows: 4096, k: 2048}
+          - {rows: 4096, k: 7168}
+      q4_0:
+        source: kernels/routed_matvec.cu
+        launch: kernels/matvec.py:routed
+        reference: references/experts.py:matmul
+        params: {block: Q4_0}
+        inputs:
+          x: q8_1[rows, k]
+          w: q4_0[experts, n, k]
+          ids: *ids
+        outputs:
+          y: f32[rows, slots, n]
+        shapes:
+          - {rows: 40, slots: 2, experts: 5, n: 6, k: 512}
+        dims: *matvec-dims
+        over_cap:
+          - {rows: 12288, slots: 6, experts: 8, n: 2, k: 256}
+          - {rows: 16384, slots: 6, experts: 8, n: 2, k: 256}
+          - {rows: 65536, slots: 1, experts: 8, n: 2, k: 256} # a down projection: top-1, and one row past the cut
+        served:
+          - {<<: *qwen3-up, rows: 1}
+          - {<<: *qwen3-up, rows: 16}
+          - {<<: *qwen3-up, rows: 4096}
+          - {<<: *qwen3-up, rows: 12288, slots: 6}
+          - {<<: *qwen3-down, rows: 98304, slots: 1}
+      q8_0:
+        like: q4_0
+        params: {block: Q8_0}
+        inputs:
+          x: q8_1[rows, k]
+          w: q8_0[experts, n, k]
+          ids: *ids
+      q4_k:
+        like: q4_0
+        params: {block: Q4_K}
+        inputs:
+          x: q8_1[rows, k]
+          w: q4_k[experts, n, k]
+          ids: *ids
+        dims: {<<: *matvec-dims, k: {tile: 256, step: 256}}
+      q6_k:
+        like: q4_k
+        params: {block: Q6_K}
+        inputs:
+          x: q8_1[rows, k]
+          w: q6_k[experts, n, k]
+          ids: *ids
+
+    controls:
+      z-offset-ignored: # every launch succeeds, and only the bytes tell
+        of: q4_0
+        expect: over_cap
+        replace: {"first_pair + blockIdx.z": "blockIdx.z"}
+      grid-z-not-cut:
+        of: q4_0
+        expect: over_cap
+        by: launch
+        launch:
+          entry: routed_matvec<Q4_0>
+          grid: cdiv(n, 4), 1, rows * slots
+          block: 8, 4
+          args: x, w, ids, y, n, k, slots, 0
+      output-offset-in-32-bits:
+        of: q4_0
+        expect: wide
+        by: crash
+        replace: {"y[pair * n + column]": "y[int(pair * n + column)]"}

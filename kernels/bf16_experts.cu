@@ -1,0 +1,43 @@
+// Expert matmuls on bf16 weights that repack() has put in fragment order.
+#include "bf16_repack.cuh"
+#include "decode_form.cuh"
+#include "prompt_form.cuh"
+
+struct PackedBf16 {
+  static constexpr int kBlocksPerChunk = kChunk / kBlockInputs;
+  static constexpr bool kScalesEachChunk = false;
+
+  const LaneWords* blocks;
+
+  struct Packed {
+    LaneWords blocks[kBlocksPerChunk];
+  };
+
+  __device__ Packed load(MatrixShape shape, int expert, int row, int chunk) const {
+    const size_t index = (size_t(expert) * shape.height + row) / kQuads * shape.chunks + chunk;
+    const LaneWords* own = blocks + index * kBlocksPerChunk * kWarpSize + row % kQuads * kQuadSize + lane_in_quad();
+    Packed packed;
+#pragma unroll
+    for (int block = 0; block < kBlocksPerChunk; ++block) packed.blocks[block] = own[block * kWarpSize];
+    return packed;
+  }
+
+  static __device__ Fragment decode(const Packed& packed) {
+    Fragment weights;
+#pragma unroll
+    for (int j = 0; j < Fragment::kWords; ++j)
+      weights.words[j] = packed.blocks[j / LaneWords::kWords].words[j % LaneWords::kWords];
+    return weights;
+  }
+
+  __device__ float finish(int, float sum) const { return sum; }
+};
+
+template <class Form, class Epilogue>
+__global__ void __launch_bounds__(Form::kThreads)
+    multiply_items(const LaneWords* packed, const bf16* x, typename Epilogue::Output* __restrict__ y,
+                   const Item<Form::kItemSize>* items, const int* item_count, int height, int k, int pairs_per_row,
+                   int skip) {
+  const RoutedMatmul<PackedBf16, Epilogue> matmul{{packed}, {height, k / kChunk}, x, pairs_per_row, y};
+  Form::run(matmul, items, *item_count, skip);
+}

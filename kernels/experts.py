@@ -1,0 +1,86 @@
+"""Launches the routed matmul: a plan that groups pairs by expert, then one kernel over the plan's items."""
+
+from dataclasses import dataclass
+
+from grids import cdiv
+
+from contract import Module, Tensor
+
+PLAN_THREADS = 256
+ONE_BLOCK_PAIRS = 1024  # up to here, three more launches cost more than they save
+CLEAR, COUNT, CLAIM, PLACE = range(4)
+
+
+@dataclass(frozen=True)
+class Form:
+    """The constants of decode_form.cuh or prompt_form.cuh that size a launch."""
+
+    name: str
+    item_size: int
+    threads: int
+    weight_rows: int
+
+
+FORMS = {
+    "decode": Form("Decode", item_size=16, threads=32, weight_rows=16),
+    "prompt": Form("Prompt", item_size=64, threads=128, weight_rows=128),
+}
+
+
+class Plan:
+    """One routing, made once for any number of matmuls."""
+
+    def __init__(
+        self, module: Module, form: str, ids: Tensor, spans: Tensor, items: Tensor, item_count: Tensor
+    ) -> None:
+        self.module, self.form, self.items, self.item_count = module, FORMS[form], items, item_count
+        rows, self.slots = ids.shape
+        pairs, experts = rows * self.slots, spans.shape[0]
+
+        def run_passes(first: int, last: int, blocks: int) -> None:
+            args = (ids, spans, items, item_count, pairs, experts, first, last)
+            module.launch(f"plan_items<{self.form.item_size}>", grid=blocks, block=PLAN_THREADS, args=args)
+
+        if pairs <= ONE_BLOCK_PAIRS:
+            run_passes(CLEAR, PLACE, blocks=1)
+        else:
+            for step, tasks in ((CLEAR, experts), (COUNT, pairs), (CLAIM, experts), (PLACE, pairs)):
+                run_passes(step, step, blocks=cdiv(tasks, PLAN_THREADS))
+
+    def multiply(
+        self, epilogue: str, weights: tuple[Tensor, ...], height: int, x: Tensor, y: Tensor, skip: int = -1
+    ) -> None:
+        """`x` is [rows, k], or [rows, slots, k] with a row for each pair."""
+        pairs_per_row = self.slots if len(x.shape) == 2 else 1
+        self.module.launch(
+            f"multiply_items<{self.form.name}, {epilogue}>",
+            # Only the device knows the item count. Reading it back would stall the stream, so spare blocks return.
+            grid=self.items.shape[0] * cdiv(height, self.form.weight_rows),
+            block=self.form.threads,
+            args=(*weights, x, y, self.items, self.item_count, height, x.shape[-1], pairs_per_row, skip),
+        )
+
+
+def nvfp4_buffers(w: Tensor) -> tuple[Tensor, ...]:
+    return w.codes, w.scales, w.tensor_scale
+
+
+def nvfp4(
+    module: Module, x: Tensor, w: Tensor, ids: Tensor, y: Tensor,
+    spans: Tensor, items: Tensor, item_count: Tensor, form: str, epilogue: str, skip: int,
+) -> None:  # fmt: skip
+    Plan(module, form, ids, spans, items, item_count).multiply(epilogue, nvfp4_buffers(w), w.shape[1], x, y, skip)
+
+
+def fp8(
+    module: Module, x: Tensor, w: Tensor, ids: Tensor, y: Tensor,
+    spans: Tensor, items: Tensor, item_count: Tensor, form: str, epilogue: str, skip: int,
+) -> None:  # fmt: skip
+    Plan(module, form, ids, spans, items, item_count).multiply(epilogue, (w.codes, w.scales), w.shape[1], x, y, skip)
+
+
+def bf16(
+    module: Module, x: Tensor, packed: Tensor, ids: Tensor, y: Tensor, n: int,
+    spans: Tensor, items: Tensor, item_count: Tensor, form: str, epilogue: str, skip: int,
+) -> None:  # fmt: skip
+    Plan(module, form, ids, spans, items, item_count).multiply(epilogue, (packed,), n, x, y, skip)

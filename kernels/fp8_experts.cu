@@ -1,0 +1,53 @@
+// Expert matmuls on e4m3 weights with an fp32 scale for each 128 x 128 block. Blocks at the edges may be partial.
+#include "decode_form.cuh"
+#include "narrow_floats.cuh"
+#include "prompt_form.cuh"
+
+struct Fp8Block {
+  static constexpr int kBlock = 128;
+  static_assert(kBlock % kChunk == 0, "a chunk of a row has one scale");
+  // A code times an fp32 scale is not exact in bf16, so the tensor core gets the bare codes.
+  static constexpr bool kScalesEachChunk = true;
+
+  const uint4* codes;
+  const float* scales;
+
+  struct Packed {
+    uint4 codes;
+    float scale;
+  };
+  static_assert(kQuadSize * sizeof(uint4) == kChunk, "a quad loads a chunk of a row at once");
+
+  __device__ Packed load(MatrixShape shape, int expert, int row, int chunk) const {
+    const size_t index = (size_t(expert) * shape.height + row) * shape.chunks + chunk;
+    const size_t block_row = size_t(expert) * cdiv(shape.height, kBlock) + row / kBlock;
+    const int scale_stride = cdiv(shape.chunks * kChunk, kBlock);
+    return {codes[index * kQuadSize + lane_in_quad()], scales[block_row * scale_stride + chunk * kChunk / kBlock]};
+  }
+
+  // Byte j of `even` and of `odd` are the two inputs of word j.
+  static __device__ Fragment decode(const Packed& packed) {
+    const uint4 run = packed.codes;
+    const uint2 even = deal_bytes({even_bytes(run.x, run.y), even_bytes(run.z, run.w)});
+    const uint2 odd = deal_bytes({odd_bytes(run.x, run.y), odd_bytes(run.z, run.w)});
+    Fragment weights;
+#pragma unroll
+    for (int j = 0; j < 4; ++j) {
+      const unsigned byte_of_each = 0x400 + 0x101 * j;
+      weights.words[j] = e4m3x2_to_bf16x2(__byte_perm(even.x, odd.x, byte_of_each));
+      weights.words[j + 4] = e4m3x2_to_bf16x2(__byte_perm(even.y, odd.y, byte_of_each));
+    }
+    return weights;
+  }
+
+  __device__ float finish(int, float sum) const { return sum; }
+};
+
+template <class Form, class Epilogue>
+__global__ void __launch_bounds__(Form::kThreads)
+    multiply_items(const uint4* codes, const float* scales, const bf16* x, typename Epilogue::Output* __restrict__ y,
+                   const Item<Form::kItemSize>* items, const int* item_count, int height, int k, int pairs_per_row,
+                   int skip) {
+  const RoutedMatmul<Fp8Block, Epilogue> matmul{{codes, scales}, {height, k / kChunk}, x, pairs_per_row, y};
+  Form::run(matmul, items, *item_count, skip);
+}

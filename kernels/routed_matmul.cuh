@@ -1,0 +1,101 @@
+// y[pair] = epilogue(x[pair's row] @ w[pair's expert].T): what the decode form and the prompt form have in common.
+//
+// A matrix is cut into an upper and a lower half, and line i is row i of both. A quad works on one line, so with gate
+// rows above up rows, a lane holds both operands of its activation.
+//
+// A Format gives:
+//   Packed            what a lane loads for one chunk of one weight row
+//   load, decode      memory to Packed, and Packed to Fragment; apart, so that loads can run ahead
+//   kScalesEachChunk  whether Packed has an fp32 `scale` for the chunk's sum
+//   finish            the last scaling of a whole sum
+#pragma once
+#include "activations.cuh"
+#include "routing_plan.cuh"
+#include "tensor_core.cuh"
+
+template <class T>
+struct Linear {
+  using Output = T;
+  static constexpr bool kGated = false;
+  static __device__ T apply(float sum) { return T(sum); }
+};
+
+// The activations round their operands first, as a matmul that stored bf16 would have. Fusing then changes no bit.
+struct Relu2 {
+  using Output = bf16;
+  static constexpr bool kGated = false;
+  static __device__ bf16 apply(float sum) { return bf16(relu2(round_to_bf16(sum))); }
+};
+
+struct SwiGlu {
+  using Output = bf16;
+  static constexpr bool kGated = true;
+  static __device__ bf16 apply(float gate, float up) { return bf16(swiglu(round_to_bf16(gate), round_to_bf16(up))); }
+};
+
+struct MatrixShape {
+  int height, chunks;
+};
+
+template <class Format, class Epilogue>
+struct RoutedMatmul {
+  Format weights;
+  MatrixShape shape;
+  const bf16* x;
+  int pairs_per_row;  // slots where a token's pairs share a row of x, else 1
+  typename Epilogue::Output* y;
+
+  struct PackedLine {
+    typename Format::Packed upper, lower;
+  };
+
+  // One chunk of 8 lines across a warp, decoded once for all the pairs of an item.
+  struct Panel {
+    PackedLine packed;
+    Fragment upper, lower;
+
+    __device__ Panel(const PackedLine& line)
+        : packed(line), upper(Format::decode(line.upper)), lower(Format::decode(line.lower)) {}
+
+    __device__ void add_product(Sums& sums, const Fragment& x) const {
+      if constexpr (Format::kScalesEachChunk) {
+        Sums unscaled{};
+        multiply_chunk(unscaled, upper, lower, x);
+#pragma unroll
+        for (int i = 0; i < 2; ++i) {
+          sums.upper[i] = fmaf(unscaled.upper[i], packed.upper.scale, sums.upper[i]);
+          sums.lower[i] = fmaf(unscaled.lower[i], packed.lower.scale, sums.lower[i]);
+        }
+      } else {
+        multiply_chunk(sums, upper, lower, x);
+      }
+    }
+  };
+
+  __device__ int lines() const { return cdiv(shape.height, 2); }
+
+  __device__ const bf16* activations(int pair) const {
+    return x + size_t(pair / pairs_per_row) * shape.chunks * kChunk;
+  }
+
+  // Every lane must take part in an mma, so rows past the matrix repeat its last one. store() drops their sums.
+  __device__ PackedLine load(int expert, int line, int chunk) const {
+    const int last_row = shape.height - 1;
+    return {weights.load(shape, expert, min(line, last_row), chunk),
+            weights.load(shape, expert, min(line + lines(), last_row), chunk)};
+  }
+
+  __device__ void store(int expert, int pair, int line, float upper, float lower) const {
+    if (line >= lines()) return;
+    const int n = Epilogue::kGated ? lines() : shape.height;
+    auto* out = y + size_t(pair) * n;
+    upper = weights.finish(expert, upper);
+    lower = weights.finish(expert, lower);
+    if constexpr (Epilogue::kGated) {
+      out[line] = Epilogue::apply(upper, lower);
+    } else {
+      out[line] = Epilogue::apply(upper);
+      if (line + lines() < n) out[line + lines()] = Epilogue::apply(lower);
+    }
+  }
+};

@@ -1,0 +1,41 @@
+// Global memory to shared memory by cp.async, and shared memory to fragments by ldmatrix.
+#pragma once
+#include "tensor_core.cuh"
+
+__device__ inline unsigned shared_address(const void* pointer) { return __cvta_generic_to_shared(pointer); }
+
+// The copy passes through no register, so the thread goes on at once. `.cg` keeps it out of L1.
+__device__ inline void start_copy(uint4* to_shared, const uint4* from_global) {
+  asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(shared_address(to_shared)), "l"(from_global)
+               : "memory");
+}
+
+__device__ inline void close_copy_group() { asm volatile("cp.async.commit_group;" ::: "memory"); }
+
+// Waits for this thread's own copies, all but the newest kPending groups. Other threads' copies need a barrier too.
+template <int kPending>
+__device__ void wait_for_copies() {
+  asm volatile("cp.async.wait_group %0;" ::"n"(kPending) : "memory");
+}
+
+// One chunk of one activation row. ldmatrix reads the same 16 bytes of 8 rows at once, and the padding moves each
+// row on by 4 banks, so that the 8 do not collide.
+struct StagedRow {
+  static constexpr int kPieces = kChunk * sizeof(bf16) / sizeof(uint4);
+  static_assert(kPieces == Fragment::kWords, "ldmatrix spreads one piece over one word of a quad");
+  uint4 pieces[kPieces];
+  uint4 padding;
+};
+
+// Quad g gets rows[g]. Each ldmatrix fills four words, and lane 8m + g gives the address for word m of row g.
+__device__ inline Fragment load_staged(const StagedRow* rows) {
+  const uint4* piece = rows[lane() % kQuads].pieces + lane() / kQuads;
+  Fragment x;
+#pragma unroll
+  for (int j = 0; j < Fragment::kWords; j += 4)
+    asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0,%1,%2,%3}, [%4];"
+                 : "=r"(x.words[j]), "=r"(x.words[j + 1]), "=r"(x.words[j + 2]), "=r"(x.words[j + 3])
+                 : "r"(shared_address(piece + j))
+                 : "memory");
+  return x;
+}
