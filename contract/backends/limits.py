@@ -36,9 +36,9 @@ def limit_broken(launch: Launch, entry: Entry, arch: str) -> str | None:
         )
     if launch.shared < 0:
         return f"dynamic shared memory is {launch.shared} bytes"
-    shared, limit = entry.static_shared + launch.shared, SHARED_KIB.get(base_architecture(arch))
-    if limit and shared > limit * 1024:
-        return f"the block takes {shared:,} bytes of shared memory, and {arch} allows {limit * 1024:,}"
+    shared, kib = entry.static_shared + launch.shared, SHARED_KIB.get(base_architecture(arch))
+    if kib and shared > kib * 1024:
+        return f"the block takes {shared:,} bytes of shared memory, and {arch} allows {kib * 1024:,}"
     return None
 
 

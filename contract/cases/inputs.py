@@ -150,7 +150,7 @@ def _stored(tensor: Tensor, rng: np.random.Generator, shape: Shape) -> Encoded:
     return stored_tensor(tensor, shape)
 
 
-def _in_domain(tensor: Tensor, bounds: list[float], rng: np.random.Generator, shape: Shape) -> Encoded:
+def _in_domain(tensor: Tensor, bounds: list[Any], rng: np.random.Generator, shape: Shape) -> Encoded:
     format, kind = tensor.format, tensor.values.kind
     if kind == "zeros":
         return format.encode(np.zeros(shape))

@@ -182,7 +182,7 @@ def _nonfinite(rng: np.random.Generator, vectors: np.ndarray, format: Format, st
         plantings = [plantings[style.variant]]
     for index, vector in enumerate(chosen):
         value, place = plantings[(index + style.variant) % len(plantings)]
-        vector[{"any": rng.integers(0, width), "all": slice(None), "last": -1, "first": 0}[place]] = value  # type: ignore[index]
+        vector[{"any": rng.integers(0, width), "all": slice(None), "last": -1, "first": 0}[place]] = value
 
 
 _PATTERNS = {

@@ -14,6 +14,7 @@ from contract.spec.tensors import ROWS, Tensor
 WIDE_OFFSET = 2**31
 MAX_WIDE_BYTES = 22 << 30
 ROWS_PAST_THE_LINE = 131
+LIKELY_ROWS = 9_000_000
 
 
 def over_cap_cases(shapes: Shapes) -> list[Case]:
@@ -29,11 +30,14 @@ def over_cap_cases(shapes: Shapes) -> list[Case]:
 
 def wide_cases(shapes: Shapes) -> list[Case]:
     """One case for each tensor that can pass 2^31 elements before the others fill the memory."""
-    kernel, by_dims = shapes.kernel, {}
-    if kernel.has_row_outputs:
-        for tensor in {**kernel.inputs, **kernel.outputs}.values():
-            if tensor.has_rows and tensor is not kernel.route and (case := _many_rows(shapes, tensor, 0)):
-                by_dims.setdefault(repr(case.dims), case)
+    kernel, found = shapes.kernel, []
+    for tensor in {**kernel.inputs, **kernel.outputs}.values() if kernel.has_row_outputs else ():
+        if tensor.has_rows and tensor is not kernel.route:
+            tries = [case for length in (0, 512) if (case := _many_rows(shapes, tensor, length))]
+            found += [case for case in tries if case.rows <= LIKELY_ROWS][:1] or tries[-1:]
+    # A tensor of a few values a row gets there only at row counts that no engine has.
+    likely = [case for case in found if case.rows <= LIKELY_ROWS] or sorted(found, key=lambda case: case.rows)[:1]
+    by_dims = {repr(case.dims): case for case in reversed(likely)}
     for tensor in kernel.inputs.values():
         is_matrix = kernel.is_per_expert(tensor) and len(tensor.dims) > 2 and tensor.values.kind != "stored"
         if is_matrix and (case := _many_weights(shapes, tensor)):
@@ -41,9 +45,9 @@ def wide_cases(shapes: Shapes) -> list[Case]:
     return list(by_dims.values())
 
 
-def with_longer_rows(shapes: Shapes, case: Case) -> Iterator[Case]:
-    """The same offsets from fewer rows, for a launch that cannot take so many."""
-    for length in (1024, 4096, 16384):
+def with_other_row_lengths(shapes: Shapes, case: Case) -> Iterator[Case]:
+    """The same offsets from rows of other lengths, for a launch that cannot take these."""
+    for length in (1024, 4096, 16384, 0):
         if longer := _many_rows(shapes, shapes.kernel.tensors[case.focus], length):
             yield longer
 
@@ -88,7 +92,7 @@ def _many_weights(shapes: Shapes, tensor: Tensor) -> Case | None:
         values = {**dims, **kernel.defaults}
         return indexed_elements(tensor, values) // kernel.experts(values) * (kernel.experts(values) - 1)
 
-    if name in dims and last_offset() < WIDE_OFFSET and (name in varied or not _launch_sees(kernel, name)):
+    if name in dims and (name in varied or (last_offset() < WIDE_OFFSET and not _launch_sees(kernel, name))):
         needed = WIDE_OFFSET * dims[name] // indexed_elements(tensor, {**dims, **kernel.defaults}) + 2
         grown = {**dims, name: clamped(varied[name], needed) if name in varied else needed}
         dims = grown if is_valid(kernel, grown, kernel.defaults) else dims

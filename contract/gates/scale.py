@@ -11,7 +11,7 @@ from contract.backends.limits import GRID_CAP
 from contract.backends.nvrtc import CompileFailed
 from contract.cases.case import Case
 from contract.cases.inputs import Inputs
-from contract.cases.scale import WIDE_OFFSET, indexed_elements, with_longer_rows
+from contract.cases.scale import WIDE_OFFSET, indexed_elements, with_other_row_lengths
 from contract.cases.shapes import Shapes, shapes_of
 from contract.cases.sizes import is_valid, moved_to
 from contract.errors import Refused
@@ -74,7 +74,7 @@ def _launchable(harness: Harness) -> Case:
     try:
         harness.executor.rehearse(harness.case.values)
     except (LaunchRefused, Refused):
-        for case in with_longer_rows(shapes_of(harness.kernel, harness.case.seed), harness.case):
+        for case in with_other_row_lengths(shapes_of(harness.kernel, harness.case.seed), harness.case):
             with contextlib.suppress(LaunchRefused, Refused):
                 harness.executor.rehearse(case.values)
                 return case

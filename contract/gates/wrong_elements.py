@@ -25,9 +25,9 @@ def describe_pattern(wrong: np.ndarray, tensor: Tensor, inputs: Inputs) -> str:
         return f"all {count:,} elements are wrong"
     facts = []
     for axis in range(wrong.ndim if wrong.shape == tensor.shape(inputs.values) else 0):
-        hit = wrong.any(axis=tuple(other for other in range(wrong.ndim) if other != axis))
+        hit = np.asarray(wrong.any(axis=tuple(other for other in range(wrong.ndim) if other != axis)))
         if axis == 0 and tensor.has_rows:
-            facts.append(_rows_fact(hit.reshape(inputs.rows, -1).any(axis=1)))
+            facts.append(_rows_fact(np.asarray(hit.reshape(inputs.rows, -1).any(axis=1))))
         elif axis == wrong.ndim - 1:
             facts.append(_axis_fact(hit, "column", "columns"))
         else:

@@ -79,7 +79,7 @@ class Report:
 
     @property
     def exit_code(self) -> int:
-        statuses = {subject.status for subject in (*self.kernels, *self.controls)}
+        statuses = {kernel.status for kernel in self.kernels} | {control.status for control in self.controls}
         if statuses & {"fail", "missed"} or self.limit_problems:
             return 1
         return 2 if any(kernel.status == "not run" for kernel in self.kernels) else 0

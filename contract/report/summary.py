@@ -9,7 +9,7 @@ from contract.report.results import Report
 def summary_line(report: Report) -> str:
     kernels = Counter(kernel.status for kernel in report.kernels)
     controls = Counter(control.status for control in report.controls)
-    sets = {subject.set for subject in (*report.kernels, *report.controls)}
+    sets = {kernel.set for kernel in report.kernels} | {control.set for control in report.controls}
     count = len(report.kernels)
     head = f"{sets.pop()}: {count} kernels," if len(sets) == 1 else f"{count} kernels:"
     parts = [
