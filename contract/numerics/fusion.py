@@ -16,6 +16,8 @@ from .tracing import C_TYPES, Table, trace
 
 MAX_AXES = 6
 BLOCK = 256
+# Separate multiplies and adds round as they do on the host, and --minimal nearly halves the compile time.
+_OPTIONS = ("--fmad=false", "--minimal")
 
 _KERNEL = """
 struct Operand {{ char* data; double scalar; long long strides[{axes}]; }};
@@ -87,8 +89,7 @@ def kernel_source(rule: Callable[..., Any], kinds: Sequence[Any]) -> tuple[str, 
 @functools.cache
 def _compiled(xp: Any, rule: Callable[..., Any], kinds: tuple[Any, ...]) -> tuple[Any, list[np.dtype], bool]:
     source, dtypes, is_tuple = kernel_source(rule, kinds)
-    # Separate multiplies and adds round as they do on the host.
-    return xp.RawKernel(source, f"rule_{rule.__name__.strip('_')}", options=("--fmad=false",)), dtypes, is_tuple
+    return xp.RawKernel(source, f"rule_{rule.__name__.strip('_')}", options=_OPTIONS), dtypes, is_tuple
 
 
 def _kind(arg: Any) -> Any:
@@ -149,6 +150,16 @@ def _launch(xp: Any, rule: Callable[..., Any], args: Sequence[Any]) -> Any:
 
 
 @fused
+def plus(a: Array, b: Array) -> Array:
+    return a + b
+
+
+@fused
+def times(a: Array, b: Array) -> Array:
+    return a * b
+
+
+@fused
 def _copy(array: Array) -> Array:
     return array
 
@@ -161,7 +172,7 @@ def contiguous(array: Array) -> Array:
 
 @functools.cache
 def _counter(xp: Any) -> Any:
-    return xp.RawKernel(_COUNT, "count_true")
+    return xp.RawKernel(_COUNT, "count_true", options=_OPTIONS)
 
 
 def count_true(mask: Array) -> int:

@@ -22,6 +22,7 @@ _DROPPED_NAN = (
     "; the formula keeps a NaN through np.maximum, np.minimum, max or clip, where CUDA's fmaxf and fminf drop it: "
     "if that is meant, write np.fmax or np.fmin"
 )
+_CONTRADICTED = "; its block's field s is not the sum of the block's values"
 
 
 @dataclass(eq=False)
@@ -63,6 +64,7 @@ def _compare(
 ) -> tuple[Array, Array]:
     """Which elements are wrong, and which would have passed with any finite value."""
     lo, hi = _stored(lo, hi, epsilon, smallest, largest, saturates)
+    got = np.where(abs(got) > largest, got * INF, got)  # a block can decode to more than fp32 holds
     may_be_nan = wild | np.isnan(lo) | (lacks_infinity & ((lo == -INF) | (hi == INF)))
     is_infinity = (abs(got) == INF) | (saturates & (abs(got) == largest))
     holds = ((lo <= got) & (got <= hi)) | (np.isnan(got) & may_be_nan) | (wild & is_infinity)
@@ -204,4 +206,10 @@ def judge(wanted: Any, got: Encoded, tolerance: Tolerance = None) -> Verdict:
     else:
         wrong, unchecked = _compare(values, bounds.lo, bounds.hi, bounds.flags, *_grid(format))
     keeps_nan = isinstance(wanted, Interval) and wanted.keeps_nan
-    return _verdict(wrong, count_true(unchecked), lambda at: _describe(bounds, got, values, keeps_nan, at))
+    contradicted = format.contradictions(got)
+
+    def describe(index: Position) -> str:
+        text = _describe(bounds, got, values, keeps_nan, index)
+        return text + (_CONTRADICTED if contradicted is not None and contradicted[index] else "")
+
+    return _verdict(wrong if contradicted is None else to_host(wrong) | contradicted, count_true(unchecked), describe)

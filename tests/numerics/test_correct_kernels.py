@@ -255,6 +255,8 @@ def test_q8_1_quantizer(pattern):
         verdict = judge(wanted, got)
         assert np.argwhere(verdict.wrong).tolist() == [[3, i] for i in range(32, 64)]
         assert verdict.explain((3, 40)).startswith("field s: got ")
+        got.parts[""][3, 36 + 3] ^= 16
+        assert "field s" in judge((rounded(d, "f16") * q).reshape(40, 64), got).explain((3, 40))
 
 
 def test_approximate_tanh_must_be_declared():

@@ -1,6 +1,7 @@
 """Number formats: their layouts, their values, and tensors drawn in them."""
 
 from .base import Encoded, Format, Part
+from .borrowed import borrowed_format
 from .checkpoints import FP8_BLOCK, MXFP4, NVFP4
 from .draws import normal
 from .ggml import GGUF_MXFP4, Q4_0, Q4_K, Q6_K, Q8_0, Q8_1
@@ -27,5 +28,5 @@ _BY_NAME = FORMATS | {alias: FORMATS[name] for name, aliases in _ALIASES.items()
 
 
 def find_format(name: str) -> Format | None:
-    """The format with this name or usual alias, in any case."""
-    return _BY_NAME.get(name.lower())
+    """The format with this name or usual alias, in any case. More GGUF types need the gguf package."""
+    return _BY_NAME.get(name.lower()) or borrowed_format(name.lower())

@@ -69,6 +69,17 @@ class Format(ABC):
     def field(self, encoded: "Encoded", name: str) -> Field:
         raise ValueError(f"{self.name} has no fields")
 
+    def contradictions(self, encoded: "Encoded") -> np.ndarray | None:
+        """The elements whose block has a redundant field that disagrees with its values."""
+        return None
+
+    def require_fit(self, shape: Shape) -> None:
+        if len(shape) < self.min_rank or shape[-1] % self.multiple:
+            raise ValueError(
+                f"{self.name} needs at least {self.min_rank} dims, the last a multiple of {self.multiple}, "
+                f"not {tuple(shape)}"
+            )
+
     def field_positions(self, shape: Shape, field_shape: Shape) -> tuple[np.ndarray, ...]:
         """An index into a field that gives each element of the tensor the entry that applies to it."""
         axes = np.indices(shape, sparse=True)

@@ -32,11 +32,6 @@ def _values(elements: Table, codes: Array, step: Array, offset: Array) -> Array:
 
 
 @fused
-def times(a: Array, b: Array) -> Array:
-    return a * b
-
-
-@fused
 def _bit_field(packed: Array, shifts: Array, mask: Array) -> Array:
     return (packed >> shifts) & mask
 
@@ -191,7 +186,7 @@ class Block(Format):
 
     @cached_property
     def _ladder(self) -> np.ndarray:
-        return _scale_ladder(self.scale)
+        return scale_ladder(self.scale)
 
     @property
     def scale_codes(self) -> int:  # type: ignore[override]
@@ -210,13 +205,6 @@ class Block(Format):
         position = tuple(int(np.broadcast_to(axis, encoded.shape)[index]) for axis in axes)
         return f"code {hex_bits(code[index])}, scale {hex_bits(scale[position])}"
 
-    def require_fit(self, shape: Shape) -> None:
-        if len(shape) < self.min_rank or shape[-1] % self.multiple:
-            raise ValueError(
-                f"{self.name} needs at least {self.min_rank} dims, the last a multiple of {self.multiple}, "
-                f"not {tuple(shape)}"
-            )
-
 
 def not_neutral(scale: Float, values: np.ndarray) -> np.ndarray:
     """Codes near these values, but never zero or one, either of which would hide a scale that is misapplied."""
@@ -225,7 +213,7 @@ def not_neutral(scale: Float, values: np.ndarray) -> np.ndarray:
     return codes + ((magnitudes == 1) | (magnitudes == 0))
 
 
-def _scale_ladder(scale: Float) -> np.ndarray:
+def scale_ladder(scale: Float) -> np.ndarray:
     if scale.storage.itemsize == 1:
         return np.arange(256, dtype=np.uint8)
     exponents = list(range(31)) if scale.storage.itemsize == 2 else [0, 1, 9, 40, 100, 120, 127, 134, 180, 244, 254]

@@ -5,9 +5,9 @@ import math
 import numpy as np
 
 from ..arrays import Array, Shape, module_of, moved
-from ..fusion import contiguous
+from ..fusion import contiguous, times
 from .base import Encoded, Field, Part
-from .blocks import Bits, Block, not_neutral, pack_bits, times, unpack_bits
+from .blocks import Bits, Block, not_neutral, pack_bits, unpack_bits
 from .draws import spread
 from .scalars import E2M1, E4M3, E8M0, F32, Float, Scalar
 

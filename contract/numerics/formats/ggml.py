@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..arrays import Array, Shape
-from ..fusion import contiguous, fused
+from ..fusion import contiguous, fused, times
 from ..tracing import Table
 from .base import Encoded, Field, Part
-from .blocks import Bits, Block, not_neutral, pack_bits, times, unpack_bits
+from .blocks import Bits, Block, not_neutral, pack_bits, unpack_bits
 from .draws import spread
 from .scalars import E2M1, F16, F32, GGUF_E8M0, I8, U8, Float, Scalar, look_up
 
@@ -128,6 +128,17 @@ class Q81(Record):
             sums = F16.values_of(bits["d"]) * totals
             overflowed = np.where(abs(sums) >= 65520, sums * np.inf, sums)
         return super().pack({**bits, "s": F16.codes_of(overflowed)}, shape)
+
+    def contradictions(self, encoded: Encoded) -> np.ndarray:
+        """s may be the sum of the values before or after they were quantized, which differ by half a step each."""
+        host = encoded.to_host()
+        d, s = (self.field(host, name).encoded.decode() for name in "ds")
+        values = host.decode().reshape(*d.shape, self.group)
+        with np.errstate(invalid="ignore"):
+            total, size = values.sum(-1), abs(values).sum(-1)
+            allowed = self.group * (abs(d) / 2 + self.top * F16.smallest) + 2 * F16.epsilon * size
+            wrong = (abs(total) + allowed <= F16.largest) & ~(abs(s - total) <= allowed)
+        return np.repeat(wrong, self.group, -1)
 
 
 class SuperBlock(Record):

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from ..arrays import Array
-from ..fusion import fused
+from ..fusion import fused, plus, times
 from .assumptions import assumed
 from .bounds import (
     INF,
@@ -27,16 +27,6 @@ from .bounds import (
 # A kernel may multiply factors in another order, underflow, and only then apply a factor as large as rsqrt(1e-12).
 UNDERFLOW = TINY * 2.0**20
 APPROXIMATE_SIGMOID = 2.0**-12
-
-
-@fused
-def _times(a: Array, b: Array) -> Array:
-    return a * b
-
-
-@fused
-def _plus(a: Array, b: Array) -> Array:
-    return a + b
 
 
 def _underflowed(lo: Array, hi: Array, amount: float) -> tuple[Array, Array]:
@@ -87,14 +77,14 @@ def _exact_sum(a_lo: Array, a_hi: Array, b_lo: Array, b_hi: Array, lo: Array, hi
 def add(a: Bounds, b: Bounds) -> Bounds:
     x, y = a.loose(), b.loose()
     counted = type(a.terms) is float and type(b.terms) is float
-    terms = a.terms + b.terms + 1.0 if counted else _plus(a.terms, _plus(b.terms, np.float64(1)))
+    terms = a.terms + b.terms + 1.0 if counted else plus(a.terms, plus(b.terms, np.float64(1)))
     logistic = (a.origin == "exp" and b.number == 1) or (b.origin == "exp" and a.number == 1)
     lo, hi = _add(x.lo, x.hi, x.terms, y.lo, y.hi, y.terms)
     loose = _finished(lo, hi, x, y, True, terms=terms, origin="1+exp" if logistic else "")
     if not (a.quantum and b.quantum):
         return loose
     value, spread, debt = _exact_sum(a.lo, a.hi, b.lo, b.hi, lo, hi)
-    return keep_exact(loose, value, spread, _plus(a.magnitude, b.magnitude), debt, min(a.quantum, b.quantum))
+    return keep_exact(loose, value, spread, plus(a.magnitude, b.magnitude), debt, min(a.quantum, b.quantum))
 
 
 def negative(a: Bounds) -> Bounds:
@@ -116,10 +106,10 @@ def _scaled(a: Bounds, factor: float) -> Bounds:
     quantum = a.quantum * size if a.quantum and a.quantum * size >= LEAST_QUANTUM else None
     lo, hi = (a.lo, a.hi) if factor > 0 else (a.hi, a.lo)
     if a.is_point and (quantum or size == 1):
-        lo = hi = _times(lo, factor)
+        lo = hi = times(lo, factor)
     else:
         lo, hi = _scale(lo, hi, factor, 0.0 if size == 1 or (quantum and a.debt is not None) else UNDERFLOW)
-    debt, bulk = (array if array is None or size == 1 else _times(array, size) for array in (a.debt, a.bulk))
+    debt, bulk = (array if array is None or size == 1 else times(array, size) for array in (a.debt, a.bulk))
     traits = {"quantum": quantum, "debt": debt, "bulk": bulk, "terms": a.terms, "slack": a.slack}
     if size == 1:
         return made(lo, hi, a.wild, tame=a.tame, headroom=a.headroom, **traits)
@@ -139,7 +129,7 @@ def _multiply(a_lo: Array, a_hi: Array, b_lo: Array, b_hi: Array, loss: float) -
 
 
 def _product(a: Bounds, b: Bounds, loss: float) -> Bounds:
-    bulk = None if a.bulk is None and b.bulk is None else _times(a.magnitude, b.magnitude)
+    bulk = None if a.bulk is None and b.bulk is None else times(a.magnitude, b.magnitude)
     lo, hi = _multiply(a.lo, a.hi, b.lo, b.hi, loss)
     return _finished(lo, hi, a, b, False, bulk=bulk, headroom=max(a.headroom, b.headroom))
 
@@ -154,7 +144,7 @@ def _exact_where_possible(loose: Bounds, a: Bounds, b: Bounds) -> Bounds:
     if not (a.quantum and b.quantum):
         return loose
     value, spread, debt = _exact_product(a.lo, a.hi, b.lo, b.hi)
-    return keep_exact(loose, value, spread, _times(a.magnitude, b.magnitude), debt, a.quantum * b.quantum)
+    return keep_exact(loose, value, spread, times(a.magnitude, b.magnitude), debt, a.quantum * b.quantum)
 
 
 def multiply(a: Bounds, b: Bounds) -> Bounds:

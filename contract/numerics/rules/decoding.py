@@ -5,6 +5,7 @@ import numpy as np
 from ..arrays import Array, require_room
 from ..formats import Encoded
 from ..formats.blocks import Block
+from ..formats.borrowed import Borrowed
 from ..formats.scalars import F32
 from ..fusion import count_true, fused
 from .bounds import INF, LARGEST, TINY, Bounds, U, constant, flushed, made
@@ -57,8 +58,18 @@ def _block_bounds(encoded: Encoded, format: Block) -> Bounds:
     return made(lo, hi, wild, **traits, **({} if odd else {"tame": True})).map(lambda a: a.reshape(encoded.shape))
 
 
+def _borrowed_bounds(encoded: Encoded, format: Borrowed) -> Bounds:
+    host = encoded.to_host()
+    values, bulk = host.decode(), format.bulk(host)
+    slack = 0.0 if encoded.quantum else format.roundings * 2 * U
+    traits = {"bulk": bulk, "slack": slack, "quantum": encoded.quantum, "headroom": format.headroom / format.unit}
+    return made(values, values, bulk == INF, **traits).to(encoded.xp)
+
+
 def bounds_of(encoded: Encoded) -> Bounds:
     format = encoded.format
+    if isinstance(format, Borrowed):
+        return _borrowed_bounds(encoded, format)
     if isinstance(format, Block):
         require_room(encoded.shape, encoded.xp)
         return _block_bounds(encoded, format)

@@ -188,7 +188,7 @@ sign = _stepwise(np.sign, limit=1.0)
 
 def power(a: Bounds, exponent: Bounds) -> Bounds:
     number = exponent.number
-    if number is None or abs(number) > 16 or 2 * number != int(2 * number):
+    if number is None or 2 * number != int(2 * number):
         return exp(multiply(exponent, log(a)))
     if number < 0:
         return reciprocal(power(a, constant(-number)))

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..arrays import Array, module_of, require_room
-from ..fusion import contiguous, count_true, fused
+from ..fusion import contiguous, count_true, fused, plus
 from .assumptions import assumed
 from .bounds import INF, LARGEST, LEAST_QUANTUM, TINY, Bounds, U, keep_exact, made
 from .sums import UNBOUNDED, add_up, is_nonzero, severity, sum_debt, with_specials
@@ -70,11 +70,6 @@ def prepare(a: Bounds, count_nonzeros: bool = True) -> tuple[Matrices, Lines]:
     return matrices, Lines(add_up(matrices.magnitude), count, worst, a.quantum, a.headroom)
 
 
-@fused
-def _plus(a: Array, b: Array) -> Array:
-    return a + b
-
-
 def _dot(a: Array, b: Array) -> Array:
     if module_of(a) is np:
         return a @ b.swapaxes(-1, -2)
@@ -86,7 +81,7 @@ def multiply_out(a: Matrices, b: Matrices) -> Sums:
     """The sums of each row of `a` against each row of `b`."""
     pairs = ((a.radius, b.magnitude), (a.magnitude, b.radius))
     radii = [_dot(left, right) for left, right in pairs if left is not None and right is not None]
-    radius = _plus(*radii) if len(radii) == 2 else radii[0] if radii else 0.0
+    radius = plus(*radii) if len(radii) == 2 else radii[0] if radii else 0.0
     return Sums(_dot(a.middle, b.middle), _dot(a.magnitude, b.magnitude), radius)
 
 
@@ -130,7 +125,7 @@ def bound_sums(sums: Sums, a: Lines, b: Lines) -> Bounds:
         loose = made(*_specials(lo, hi, wild, a.worst, b.worst), terms=terms)
     if not (a.quantum and b.quantum and min(a.quantum, b.quantum) >= LEAST_QUANTUM and assumed().sums_can_be_exact):
         return loose
-    spread = sums.radius if loose.tame else _plus(sums.radius, _plus(a.worst, b.worst))
+    spread = sums.radius if loose.tame else plus(sums.radius, plus(a.worst, b.worst))
     return keep_exact(loose, sums.value, spread, sums.bulk, _debt(sums.value, sums.bulk, count), a.quantum * b.quantum)
 
 
