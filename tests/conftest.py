@@ -1,3 +1,5 @@
+import os
+
 import pytest
 
 
@@ -15,3 +17,13 @@ def pytest_collection_modifyitems(items):
     if marked and not has_gpu():
         for item in marked:
             item.add_marker(pytest.mark.skip(reason="needs an NVIDIA GPU and CuPy"))
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _private_cache(tmp_path_factory):
+    """The tests share one compile cache, apart from the user's."""
+    base = tmp_path_factory.getbasetemp()
+    shared = base.parent if "PYTEST_XDIST_WORKER" in os.environ else base
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("KERNELGATE_CACHE_DIR", str(shared / "cache"))
+        yield
