@@ -16,6 +16,7 @@ from .tracing import C_TYPES, Table, trace
 
 MAX_AXES = 6
 BLOCK = 256
+HOST_CHUNK = 1 << 13  # elements; arrays up to two chunks of float64 are not split
 # Separate multiplies and adds round as they do on the host, and --minimal nearly halves the compile time.
 _OPTIONS = ("--fmad=false", "--minimal")
 
@@ -69,9 +70,30 @@ def fused(rule: Callable[..., Any]) -> Callable[..., Any]:
         if xp is not np:
             return _launch(xp, rule, args)
         with np.errstate(all="ignore"):
-            return rule(*args)
+            return _in_chunks(rule, args)
 
     return run
+
+
+def _in_chunks(rule: Callable[..., Any], args: Sequence[Any]) -> Any:
+    """Runs a rule on the host, a chunk at a time, so that its temporaries stay small and in the cache."""
+    if all(getattr(arg, "nbytes", 0) <= 16 * HOST_CHUNK for arg in args):
+        return rule(*args)
+    shape = np.broadcast_shapes(*(getattr(arg, "shape", ()) for arg in args))
+    if not math.prod(shape):
+        return rule(*args)
+    axis = next(axis for axis, size in enumerate(shape) if size > 1)
+    step = max(1, HOST_CHUNK // math.prod(shape[axis + 1 :]))
+    spread = [np.broadcast_to(arg, shape) if getattr(arg, "shape", ()) != () else arg for arg in args]
+    results: list[np.ndarray] = []
+    for start in range(0, shape[axis], step):
+        chunk = (slice(None),) * axis + (slice(start, start + step),)
+        found = _in_chunks(rule, [arg[chunk] if getattr(arg, "shape", ()) != () else arg for arg in spread])
+        parts = found if isinstance(found, tuple) else (found,)
+        results = results or [np.empty(shape, part.dtype) for part in parts]
+        for result, part in zip(results, parts, strict=True):
+            result[chunk] = part
+    return tuple(results) if isinstance(found, tuple) else results[0]
 
 
 def kernel_source(rule: Callable[..., Any], kinds: Sequence[Any]) -> tuple[str, list[np.dtype], bool]:

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from contract.numerics import FORMATS, as_interval, as_plain, judge, routed_dot, top_k
+from contract.numerics import FORMATS, as_interval, as_plain, find_format, judge, routed_dot, top_k
 
 from .formulas import FORMULAS, IDS, LARGE
 from .tools import PATTERNS, draw, rng, store
@@ -68,6 +68,12 @@ def test_large_weights(name, small_memory):
 @pytest.mark.parametrize("output", ["f16", "e4m3", "e5m2", "i8"])
 def test_output_types(output):
     assert_same(lambda x: np.rint(x * 300), [draw("f32", (20, 64), "nonfinite")], output)
+
+
+def test_a_type_that_gguf_decodes():
+    pytest.importorskip("gguf")
+    w = find_format("q5_k").random(rng(), (3, 8, 256), 1.0)
+    assert_same(lambda x, w: routed_dot(x, w, IDS), [draw("bf16", (6, 256), "dense"), w])
 
 
 def test_plain_results_and_selections():

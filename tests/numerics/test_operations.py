@@ -68,6 +68,14 @@ def test_unsupported_operations_are_named(operation, named):
     assert named in str(pickle.loads(pickle.dumps(caught.value)))
 
 
+@pytest.mark.parametrize("name", FORMULAS)
+def test_chunks_change_nothing(name, monkeypatch):
+    tensors = [draw("f32", (6, 64), "nonfinite"), *inputs("exact")[1:]]
+    whole = ends(FORMULAS[name](*map(as_interval, tensors)))
+    monkeypatch.setattr("contract.numerics.fusion.HOST_CHUNK", 100)
+    np.testing.assert_allclose(ends(FORMULAS[name](*map(as_interval, tensors))), whole, rtol=1e-12)
+
+
 def test_mismatched_shapes_are_errors():
     x = interval(np.ones((6, 4)))
     for wrong in (

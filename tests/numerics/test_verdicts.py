@@ -97,6 +97,14 @@ def test_every_field_of_a_block_output_is_needed():
         judge({"d": x.d, "q": x.q}, got)
 
 
+def test_a_power_of_two_scale_is_judged_as_a_field():
+    got = encode("mxfp4", np.full((2, 32), 24.0))
+    q = np.full((2, 32), 6.0)
+    assert judge({"scales": np.exp2(interval([[2.0], [2.0]])), "q": q}, got).wrong is None
+    verdict = judge({"scales": np.exp2(interval([[2.0], [3.0]])), "q": q}, got)
+    assert verdict.explain((1, 9)) == "field scales: got 4 (0x81), wanted 8 (0x82) exactly"
+
+
 def test_top_k_allows_near_ties_only():
     scores = interval([[5.0, 3.0, 3.0000002, 1.0]] * 6) * 0.1
     ids = [[0, 1], [2, 0], [1, 2], [0, 0], [0, 4], [0, -1]]

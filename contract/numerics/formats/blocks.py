@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..arrays import Array, Shape
+from ..arrays import Array, Shape, on_device
 from ..fusion import contiguous, fused
 from ..tracing import Table
 from .base import Encoded, Field, Format, hex_bits
@@ -39,7 +39,11 @@ def _bit_field(packed: Array, shifts: Array, mask: Array) -> Array:
 def unpack_bits(packed: Array, run: int, width: int = 4) -> Array:
     """Bytes to codes of `width` bits. Each `run` of bytes gives its lowest fields first, then its next ones."""
     shifts = np.arange(0, 8, width, dtype=np.uint8)[:, None]
-    codes = _bit_field(contiguous(packed).reshape(-1, 1, run), shifts, np.uint8((1 << width) - 1))
+    runs, mask = contiguous(packed).reshape(-1, 1, run), np.uint8((1 << width) - 1)
+    if on_device(packed):
+        codes = _bit_field(runs, shifts, mask)
+    else:  # NumPy broadcasts slowly over so short an axis
+        codes = np.concatenate([(runs >> shift) & mask for shift in shifts.flat], 1)
     return codes.reshape(*packed.shape[:-1], packed.shape[-1] * len(shifts))
 
 

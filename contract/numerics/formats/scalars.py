@@ -49,6 +49,21 @@ def _decode_integer(values: Array) -> Array:
     return values + np.int64(0)
 
 
+@fused
+def _encode_floats(values: np.ndarray, kind: "Float") -> np.ndarray:
+    """Host only: `fused` is here for its chunking."""
+    magnitudes = np.fmin(np.abs(values), kind.largest)
+    step = np.maximum(binade(magnitudes) * kind.epsilon, kind.smallest)
+    binades = (np.asarray(step / kind.smallest).view(np.int64) >> 52) - 1023
+    # A magnitude that rounds up to the next binade carries into the exponent.
+    codes = (binades << kind.fraction_bits) + np.rint(magnitudes / step).astype(np.int64)
+    codes += np.signbit(values) * kind.sign_bit
+    if not np.isfinite(values).all():
+        nan = kind.sign_bit - 1  # positive, because the sign of a computed NaN differs between hosts
+        codes = np.where(np.isnan(values), nan, codes + np.isinf(values) * (kind.largest_code < nan))
+    return np.asarray(codes).astype(kind.storage)
+
+
 class Scalar(Format):
     storage: np.dtype
 
@@ -100,17 +115,7 @@ class Float(Scalar):
         return _decode_float32(bits) if self.storage.itemsize == 4 else look_up(self.table, bits)
 
     def codes_of(self, values: Array) -> np.ndarray:
-        values = np.asarray(values, np.float64)
-        magnitudes = np.fmin(np.abs(values), self.largest)
-        step = spacing(magnitudes, self.epsilon, self.smallest)
-        binades = (np.asarray(step / self.smallest).view(np.int64) >> 52) - 1023
-        # A magnitude that rounds up to the next binade carries into the exponent.
-        codes = (binades << self.fraction_bits) + np.rint(magnitudes / step).astype(np.int64)
-        if not np.isfinite(values).all():
-            codes = np.where(np.isinf(values), min(self.largest_code + 1, self.sign_bit - 1), codes)
-            codes = np.where(np.isnan(values), self.sign_bit - 1, codes)
-        negative = np.signbit(values) & (values == values)  # the sign of a computed NaN differs between hosts
-        return np.asarray(codes + negative * self.sign_bit).astype(self.storage)
+        return np.asarray(_encode_floats(np.asarray(values, np.float64), self))
 
     def encode(self, values: np.ndarray) -> Encoded:
         return self.holding(self.codes_of(values))
@@ -159,7 +164,7 @@ class Exponent(Float):
     def __init__(self, name: str, last_is_nan: bool) -> None:
         self.name, self.storage, self.last_is_nan = name, np.dtype(np.uint8), last_is_nan
         self.smallest = self.least = 2.0**-127
-        self.largest, self.epsilon, self.levels = 2.0**127, 1.0, 1
+        self.largest, self.epsilon, self.fraction_bits = 2.0**127, 1.0, 0
         self.has_infinity = self.may_saturate = False
 
     @cached_property

@@ -18,6 +18,7 @@ def _normal_key(key: Any) -> Key:
     parts = key if isinstance(key, tuple) else (key,)
     if any(isinstance(part, Interval) for part in parts):
         raise UnsupportedOperation("Indexing by an interval or a comparison", "Use np.where")
+    parts = tuple(np.zeros(0, int) if isinstance(part, list) and not part else part for part in parts)
     return tuple(to_host(part) if isinstance(part, list | range | tuple) or on_device(part) else part for part in parts)
 
 

@@ -1,7 +1,7 @@
 """Choices of the highest scores, where rounding may decide a near-tie either way."""
 
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -19,8 +19,10 @@ class Selection:
     ordered: bool
     shape: Shape
 
-    def __array__(self, dtype: Any = None, copy: Any = None) -> np.ndarray:
+    def __array__(self, *args: Any, **kwargs: Any) -> NoReturn:
         raise UnsupportedOperation("Computing with the ids from top_k", "Take the chosen scores from np.sort")
+
+    __getitem__ = __array__
 
     def faults(self, ids: np.ndarray) -> dict[str, np.ndarray]:
         """For each way in which a choice can be wrong, the rows where these ids are."""
