@@ -18,7 +18,7 @@ from .results import Buffer, Outcome
 from .runtime.grid import run_grid
 from .runtime.state import LANES, Machine, Segment, Stop
 from .tables import load_table
-from .variables import DYNAMIC_SHARED, aligned
+from .variables import DYNAMIC_SHARED, RESERVED_SHARED, aligned
 
 Dimensions = tuple[int, int, int]
 
@@ -64,7 +64,8 @@ class Kernel:
         if min(*grid, *block, dynamic_bytes + 1) < 1 or threads > _MAX_THREADS or dynamic_bytes > _MAX_SHARED_BYTES:
             raise ValueError(f"no GPU launches grid {grid}, block {block} with {dynamic_bytes} shared bytes")
         named = self._regions(buffers)
-        regions, segments, packed = _region_table(named), self._segment_table(dynamic_bytes), self._pack(arguments)
+        regions, packed = _region_table(named), self._pack(arguments)
+        segments = self._segment_table(dynamic_bytes, settings.watch_shared)
         # The orders of lanes and warps, the stand-in for stray accesses, and the faults' counts and sites.
         scratch = array("B", bytes(8 * LANES + 32 + len(self.listing.sites)))
         events = Events(self.listing, layout, named)
@@ -117,7 +118,7 @@ class Kernel:
                 named[addresses.variable_region(index)] = Buffer(variable.name, variables.memory[variable])
         return named
 
-    def _segment_table(self, dynamic_bytes: int) -> "array[int]":
+    def _segment_table(self, dynamic_bytes: int, watch_shared: bool) -> "array[int]":
         layout, table = self.layout, array("q")
         for number, variable in enumerate(layout.segments):
             if variable is DYNAMIC_SHARED:
@@ -128,7 +129,8 @@ class Kernel:
                 space, size, offset = layout.space_of(variable), variable.size, layout.offsets[variable]
             else:
                 space = size = offset = 0
-            table += pack_record(Segment, space=space, start=addresses.segment_start(number), size=size, offset=offset)
+            start, is_watched = addresses.segment_start(number), watch_shared and variable is not RESERVED_SHARED
+            table += pack_record(Segment, space=space, start=start, size=size, offset=offset, is_watched=is_watched)
         return table
 
     def _pack(self, arguments: Sequence[bytes]) -> "array[int]":

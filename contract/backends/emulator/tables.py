@@ -1,4 +1,4 @@
-"""The results of an H100's special-function unit, recorded for every input of one or two binades."""
+"""The results of Hopper's special-function unit, recorded for every input of the range that determines the rest."""
 
 from functools import cache
 from pathlib import Path
@@ -6,28 +6,39 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from .llvm.values import S64, U8, U32, Value
+from .llvm.values import S64, U32, Value
 
-ENTRIES = {"ex2": 1 << 23, "rcp": 1 << 23, "rsqrt": 1 << 24}
-_FALLING = {"rcp", "rsqrt"}
-_RUN_BITS = 6  # neighbours differ by at most 3, so a byte spans a run of 64
+RECORDED = Path(__file__).parent / "data" / "h100_approx_tables.npz"
+
+# tanh is its argument below 2^-8, and 1 from 8 on. In each binade between, it ignores this many low bits.
+TANH_FIRST_BINADE = -8
+TANH_IGNORED_BITS = (6, 6, 6, 5, 5, 4, 4, 4, 3, 2, 3)
+
+ENTRIES = {
+    "ex2": 1 << 23,  # from 1 to 2
+    "rcp": 1 << 23,
+    "rsqrt": 1 << 24,  # from 1 to 4
+    "sqrt": 1 << 24,
+    "lg2": 1 << 24,  # from 0.5 to 2
+    "sin": 1 << 23,  # a quarter turn
+    "tanh": sum(1 << 23 - ignored for ignored in TANH_IGNORED_BITS),
+    "rcp_f64": 1 << 20,  # the high words of the argument and the result
+    "rsqrt_f64": 1 << 21,
+    **dict.fromkeys(("ex2_f16", "ex2_bf16", "tanh_f16", "tanh_bf16"), 1 << 16),
+}
 
 
 @cache
-def load_table(name: str) -> NDArray[np.uint8]:
-    """A byte for each entry, giving its distance from the start of its run; then the 32-bit start of each run."""
-    with np.load(Path(__file__).parent / "data" / "h100_approx_tables.npz") as recorded:
-        first, steps = int(recorded[f"{name}_first"]), recorded[f"{name}_step"]
-    distances = np.abs(steps).view(np.uint8).reshape(-1, 1 << _RUN_BITS).cumsum(axis=1, dtype=np.uint8)
-    travelled = distances[:, -1].cumsum(dtype=np.int64) - distances[:, -1]
-    starts = first - travelled if name in _FALLING else first + travelled
-    return np.concatenate([distances.ravel(), starts.astype(np.uint32).view(np.uint8)])
+def load_table(name: str) -> NDArray[np.uint32]:
+    """The file holds the differences between neighbours, which compress well."""
+    with np.load(RECORDED) as recorded:
+        table = recorded[f"{name}_step"].astype(np.uint32)
+        table[:1] += recorded[f"{name}_first"]
+    if len(table) != ENTRIES[name]:
+        raise RuntimeError(f"{RECORDED} is damaged; reinstall Kernelgate")
+    return table.cumsum(out=table)
 
 
 def look_up(name: str, table: Value, index: Value) -> Value:
-    """The result's bits for the input 1.0 plus `index` steps. The index wraps."""
-    code = index.code
-    index = (index & (ENTRIES[name] - 1)).to(S64)
-    start = code.load(U32, table, (index >> _RUN_BITS) * 4 + ENTRIES[name])
-    distance = code.load(U8, table, index).to(U32)
-    return start - distance if name in _FALLING else start + distance
+    """The index wraps."""
+    return index.code.load(U32, table, (index.unsigned.to(U32) % ENTRIES[name]).to(S64) * 4)

@@ -15,6 +15,8 @@ _POINTER = re.compile(
     rf"(?:(?P<mask>0[xX]\w+)\()?(?P<generic>generic\()?(?P<name>{IDENTIFIER})\)?(?:\s*\+\s*(?P<offset>\d+))?\)?"
 )
 DYNAMIC_SHARED = Variable("dynamic shared memory", "shared", 0, extern=True)
+# Cooperative groups keep their barriers here. They rely on nothing that it holds at the start, and it is not watched.
+RESERVED_SHARED = Variable("reserved memory", "shared", 288)
 
 
 def aligned(size: int, alignment: int = 16) -> int:

@@ -6,6 +6,7 @@ from ..instructions import suspends, translate
 from ..llvm.builder import Unit
 from ..llvm.records import fields, size_of
 from ..llvm.values import BOOL, PTR, S64
+from ..ptx.approximations import rewrite_approximations
 from ..ptx.flow import BasicBlock, basic_blocks, live_across
 from ..ptx.fusion import fusable_sums, fuse
 from ..ptx.inline import flatten
@@ -37,6 +38,7 @@ def translate_entry(module: Module, entry: Function, variables: ModuleVariables,
         if directive in entry.directives:
             raise Unsupported(f"The cpu backend cannot run `{entry.name}`: it asks for clusters ({directive}).")
     blocks = basic_blocks(flatten(module, entry))
+    rewrite_approximations(blocks)
     uncertain = fusable_sums(blocks) if may_fuse else []
     if uncertain:
         fuse(blocks)

@@ -57,6 +57,13 @@ class Operation:
         operand = self.operands[index]
         return operand.items if isinstance(operand, Group) else (operand,)
 
+    def literal(self, index: int) -> int | None:
+        """An integer operand's value, if it is known before the kernel runs."""
+        operand = self.operands[index]
+        if isinstance(operand, Register):
+            return self.function.registers.literals.get(operand)
+        return operand.value if isinstance(operand, Immediate) and not operand.float_bits else None
+
     def sources(self, *types: Type) -> list[Value]:
         """All the operands after the result."""
         if len(self.operands) != 1 + len(types):

@@ -2,15 +2,30 @@
 
 One that outlasts a stop lives in the thread's record, so nothing is saved or restored when threads switch.
 One that is set once is a plain LLVM value, and the rest are stack slots that LLVM promotes.
+One that only ever holds a literal needs no home at all.
 """
 
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 from ..llvm.builder import Builder
 from ..llvm.values import BOOL, U8, Type, Value
 from ..ptx.flow import BasicBlock
-from ..ptx.syntax import Register
+from ..ptx.parser import literal_bits
+from ..ptx.syntax import Immediate, Register
+
+
+def _literals(blocks: list[BasicBlock]) -> dict[Register, int]:
+    instructions = [instruction for block in blocks for instruction in block.instructions]
+    writes = Counter(register for instruction in instructions for register in instruction.written())
+    literals = {}
+    for item in instructions:
+        match item.opcode, item.operands:
+            case "mov.b32" | "mov.u32" | "mov.s32" | "mov.f32", (Register(bits=32) as register, Immediate() as literal):
+                if writes[register] == 1:
+                    literals[register] = literal_bits(literal, 32, item.opcode == "mov.f32")
+    return literals
 
 
 class Registers:
@@ -30,7 +45,11 @@ class Registers:
                 for register in instruction.written():
                     set_once[register] = register not in set_once and instruction.guard is None
         self.end = first_offset
+        self.literals = _literals(blocks)
+        self.values.update((r, code.constant(Type("u", r.bits), bits)) for r, bits in self.literals.items())
         for register in sorted(set_once, key=lambda register: -register.bits):
+            if register in self.literals:
+                continue
             if register in kept:
                 self.offsets[register] = self.end
                 self.end += max(register.bits // 8, 1)
@@ -55,7 +74,7 @@ class Registers:
         elif register in self.slots:
             self.code.store(value.view(Type("u", register.bits)), self.slots[register])
         else:
-            self.values[register] = value
+            self.values.setdefault(register, value)  # a literal is there already
             return
         self.recent[register] = value
 

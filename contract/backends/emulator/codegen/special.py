@@ -5,6 +5,7 @@ from collections.abc import Callable
 from ..llvm.values import S64, Value
 from ..ptx.syntax import Instruction
 from ..runtime.state import LANES, Block, Machine, Thread
+from ..variables import RESERVED_SHARED
 from .thread import ThreadCode
 
 _LANE_MASKS: dict[str, Callable[[Value], Value]] = {
@@ -35,6 +36,8 @@ def special_register(function: ThreadCode, instruction: Instruction, name: str) 
         return _LANE_MASKS[name](code.constant(S64, 1) << special_register(function, instruction, "%laneid"))
     if name == "%dynamic_smem_size":
         return function.field(Machine, "dynamic_bytes")
+    if name == "%reserved_smem_offset_1":
+        return code.constant(S64, function.layout.address_of(RESERVED_SHARED))
     if name in _CONSTANTS:
         return code.constant(S64, _CONSTANTS[name])
     if name == "%warpid":

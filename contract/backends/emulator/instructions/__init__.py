@@ -1,9 +1,6 @@
-"""The instruction table. Each module registers the translators of one family."""
+"""The instruction table. Importing a module registers the translators of its family."""
 
-from . import approximate, atomic, bits, compare, control, convert, floats, integers, matrix, memory, warp
+from . import approximate, atomic, bits, compare, control, convert, floats, integers, matrix, memory, warp, wmma  # noqa: F401
 from .table import suspends, translate
 
-__all__ = [
-    *("approximate", "atomic", "bits", "compare", "control", "convert", "floats", "integers", "matrix", "memory"),
-    *("suspends", "translate", "warp"),
-]
+__all__ = ["suspends", "translate"]

@@ -34,7 +34,13 @@ def _float_update(op: Operation, name: str, in_shared: Value) -> Callable[..., V
         return lambda old, value: math.encode(extreme_of(math.decode(old), math.decode(value), action == "max"))
     if name == "f32":  # the adder in global memory flushes subnormals
         return lambda old, value: in_shared.select(math.add(old, value), Arithmetic(name, ftz=True).add(old, value))
+    if name == "f64":  # and passes on a NaN as it is
+        return lambda old, value: in_shared.select(math.add(value, old), _first_nan(value, old, math.add(old, value)))
     return math.add
+
+
+def _first_nan(first: Value, second: Value, otherwise: Value) -> Value:
+    return first.is_nan().select(first, second.is_nan().select(second, otherwise))
 
 
 @instruction("atom", "red")

@@ -4,7 +4,6 @@ import operator
 
 from ..codegen.operation import Operation
 from ..llvm.values import BOOL, S32, U8, U32, U64, Type, Value, pack, unpack
-from ..ptx.syntax import Immediate
 from .table import BIT_TYPES, INTEGERS, instruction
 
 _WORDS = ("u32", "s32", "u64", "s64")
@@ -74,10 +73,10 @@ def _truth_table(table: int, inputs: list[Value]) -> Value:
 @instruction("lop3")
 def logic_by_table(op: Operation) -> None:
     op.choice(("b32",))
-    inputs, table = op.sources(U32, U32, U32, U32)[:3], op.operands[4]
-    if not isinstance(table, Immediate):
+    inputs, table = op.sources(U32, U32, U32, U32)[:3], op.literal(4)
+    if table is None:
         raise op.instruction.unsupported("its table must be a number")
-    op.result(_truth_table(table.value & 0xFF, inputs))
+    op.result(_truth_table(table & 0xFF, inputs))
 
 
 def shifted(value: Value, count: Value, left: bool) -> Value:
@@ -91,9 +90,9 @@ def shifted(value: Value, count: Value, left: bool) -> Value:
 @instruction("shl", "shr")
 def shift(op: Operation) -> None:
     value, count = op.sources(op.type(BIT_TYPES + INTEGERS), U32)
-    amount = op.operands[2]
-    if isinstance(amount, Immediate) and 0 <= amount.value < value.type.bits:
-        op.result(value << amount.value if op.name == "shl" else value >> amount.value)
+    amount = op.literal(2)
+    if amount is not None and 0 <= amount < value.type.bits:
+        op.result(value << amount if op.name == "shl" else value >> amount)
     else:
         op.result(shifted(value, count, op.name == "shl"))
 
@@ -211,9 +210,9 @@ def permute(op: Operation) -> None:
         return pack(chosen)
 
     low, high, selector = op.sources(U32, U32, U32)
-    fixed = op.operands[3]
-    if isinstance(fixed, Immediate) and not mode:
-        op.result(_permute_fixed(low, high, fixed.value))
+    fixed = op.literal(3)
+    if fixed is not None and not mode:
+        op.result(_permute_fixed(low, high, fixed))
     else:
         op.compute(formula, low, high, selector)
 

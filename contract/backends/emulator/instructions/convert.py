@@ -4,7 +4,7 @@ import operator
 from collections.abc import Callable
 
 from ..codegen.operation import Operation, storage_type
-from ..formats import DOUBLE, FORMATS, SINGLE, TF32, narrow, sum_to_odd, widen
+from ..formats import DOUBLE, FORMATS, SINGLE, TF32, Format, narrow, sum_to_odd, widen
 from ..llvm.values import F32, F64, S32, S64, U32, U64, Type, Value, pack
 from .arithmetic import QUIET_BIT, ROUNDINGS, Arithmetic, double_nan, in_host_mode
 from .table import INTEGERS, instruction
@@ -70,7 +70,7 @@ def _float_to_integer(op: Operation, target: str, source: str) -> Formula:
 
 def _between_floats(op: Operation, target: str, source: str) -> Formula:
     ftz, integral, finite = op.flag("ftz"), op.option(_TO_INTEGRAL), op.flag("satfinite")
-    before = Arithmetic(source, ftz=ftz and source == "f32")
+    before = Arithmetic(source, ftz=ftz and source == "f32" and target != "f16")
     after = Arithmetic(target, op.option(ROUNDINGS, "rn"), ftz and target == "f32", op.flag("sat"), op.flag("relu"))
     changes_nothing = not (ftz or integral or after.sat)
 
@@ -83,23 +83,27 @@ def _between_floats(op: Operation, target: str, source: str) -> Formula:
         if finite:
             return _to_narrow(number, target, after.rounding, after.relu, finite)
         if target == "f64":
-            number = double_nan(number, original) if source == "f64" else _to_double(number)
-        elif source == "f64" and target == "f32" and not after.sat:
-            return number.is_nan().select(_nan_to_single(number), after.encode(after.flush_tiny(number)))
+            number = double_nan(number, original) if source == "f64" else _to_double(number, keeps_payload=not ftz)
+        elif source == "f64" and not after.sat:
+            nan = _narrowed_nan(number, after.format).view(after.storage)
+            return number.is_nan().select(nan, after.encode(after.flush_tiny(number)))
         return after.encode(number)
 
     return formula
 
 
-def _to_double(single: Value) -> Value:
-    """A NaN keeps its sign and payload, whatever the host would do."""
-    nan = (single.view(S32).to(S64) << 29) | (DOUBLE.exponent_mask | QUIET_BIT)
+def _to_double(single: Value, keeps_payload: bool) -> Value:
+    bits = single.view(S32) if keeps_payload else single.code.constant(S32, SINGLE.nan)
+    nan = (bits.to(S64) << 29) | (DOUBLE.exponent_mask | QUIET_BIT)
     return single.is_nan().select(nan.view(F64), single.to(F64))
 
 
-def _nan_to_single(double: Value) -> Value:
-    bits = double.view(U64)
-    return (((bits >> 32).to(U32) & SINGLE.sign) | ((bits >> 29).to(U32) & 0x3FFFFF) | 0x7FC00000).view(F32)
+def _narrowed_nan(double: Value, format: Format) -> Value:
+    """It keeps its sign and the top of its payload."""
+    bits, quiet = double.view(U64), 1 << (format.fraction_bits - 1)
+    payload = (bits >> (DOUBLE.fraction_bits - format.fraction_bits)) & (quiet - 1)
+    sign = (bits >> (64 - format.bits)) & format.sign
+    return (sign | payload | (format.exponent_mask | quiet)).to(Type("u", format.bits))
 
 
 def _to_narrow(number: Value, name: str, rounding: str, relu: bool, finite: bool) -> Value:
@@ -136,7 +140,7 @@ def convert_to_tf32(op: Operation) -> None:
             return narrow((number <= 0.0).select(0.0, number) if relu else number, TF32, rounding, finite) << 13
         bits = number.view(U32)
         rounded = (abs(number) < float("inf")).select(bits + 0x1000, bits) & ~0x1FFF
-        return abs(rounded.view(F32)).eq(float("inf")).select(rounded - 0x2000, rounded) if finite else rounded
+        return (abs(rounded.view(F32)) < float("inf")).select(rounded, rounded - 0x2000) if finite else rounded
 
     op.compute(formula, *op.sources(F32))
 

@@ -14,8 +14,12 @@ from ..runtime.state import CONVERGED, MASKED
 from .table import instruction
 
 _REDUCTIONS = {
-    "add": collectives.ADD, "and": collectives.AND, "or": collectives.OR, "xor": collectives.XOR,
-    "min": collectives.MIN, "max": collectives.MAX,
+    "add": collectives.ADD,
+    "and": collectives.AND,
+    "or": collectives.OR,
+    "xor": collectives.XOR,
+    "min": collectives.MIN,
+    "max": collectives.MAX,
 }
 _SIGNED_REDUCTIONS = _REDUCTIONS | {"min": collectives.SIGNED_MIN, "max": collectives.SIGNED_MAX}
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from .values import PTR, S64, Type, Value
 
@@ -14,7 +14,7 @@ class Routine:
     """A function that is compiled on its own, once, and called from any kernel."""
 
     name: str
-    define: Callable[["Unit"], None]
+    define: Callable[["Unit"], None] = field(compare=False)
 
 
 class Unit:

@@ -171,6 +171,8 @@ class _Compiler:
                 if isinstance(node, ast.Subscript) and place.kind is not int:  # records lie in the array itself
                     return _Typed(place.pointer.to(S64), place.kind)
                 return _Typed(code.load(place.stored, place.pointer).to(S64), place.kind)
+            case ast.Compare(left, [ast.In()], [ast.Tuple(options)]):
+                return self.evaluate(ast.BoolOp(ast.Or(), [ast.Compare(left, [ast.Eq()], [item]) for item in options]))
             case ast.BinOp(left, operation, right) | ast.Compare(left, [operation], [right]):
                 return _Typed(
                     _OPERATORS[type(operation)](self.evaluate(left).value, self.evaluate(right).value).to(S64)

@@ -19,7 +19,8 @@ class Record(Pointer):
     """A struct. Each annotated field takes 8 bytes, and is an int or a pointer."""
 
     def __getattr__(self, name: str) -> Any:
-        offset, kind = fields(type(self))[name]
+        record: type = type(self)
+        offset, kind = fields(record)[name]
         return kind(ctypes.c_int64.from_address(self.address + offset).value)
 
 

@@ -1,10 +1,12 @@
 """Fuses multiplies into adds as ptxas does, where neither names a rounding mode.
 
-The rule was fitted to an H100's results. A product is fused if all its uses, seen through `neg` and `mov`, are
-unrounded adds or subtractions in its basic block. Between two products, an add takes the one with fewer uses, then
-its first operand. ptxas departs from the rule now and then, so a kernel with such pairs is reported as inexact.
+A product is fused if all its uses, seen through `neg` and `mov`, are unrounded adds or subtractions in its basic
+block. Between two products, an add takes the one with fewer uses, then its first operand. An f32 or f64 product that
+one of its uses passes over is not fused at all.
+The rule was fitted to ptxas's output, which is free to differ, so a kernel with such pairs is reported as inexact.
 """
 
+from collections import Counter
 from dataclasses import dataclass, field, replace
 
 from .flow import BasicBlock, live_out
@@ -43,7 +45,8 @@ def _is_sum(instruction: Instruction) -> bool:
 
 def _is_copy(instruction: Instruction) -> bool:
     is_plain = len(instruction.operands) == 2 and all(isinstance(item, Register) for item in instruction.operands)
-    return is_plain and (instruction.name == "mov" or _is_unrounded(instruction, "neg"))
+    is_free_negation = _is_unrounded(instruction, "neg") and "bf16" not in instruction.opcode  # that one is an fma
+    return is_plain and (instruction.name == "mov" or is_free_negation)
 
 
 def fusable_sums(blocks: list[BasicBlock]) -> list[Instruction]:
@@ -58,16 +61,29 @@ def fusable_sums(blocks: list[BasicBlock]) -> list[Instruction]:
 
 def fuse(blocks: list[BasicBlock]) -> None:
     for block, live in live_out(blocks).items():
-        sums = _trace_products(block, live)
         replaced: dict[Instruction, list[Instruction]] = {}
+        for addition, (side, term) in _choose(_trace_products(block, live)).items():
+            if not term.product.factors:
+                replaced[term.product.multiply] = _keep_factors(term.product)
+            replaced[addition] = [_fused(addition, side, term)]
+        block.instructions = [new for old in block.instructions for new in replaced.get(old, [old])]
+
+
+def _choose(sums: dict[Instruction, dict[int, _Term]]) -> dict[Instruction, tuple[int, _Term]]:
+    """The product that each add takes in, and its position."""
+    while True:
+        chosen = {}
         for addition, terms in sums.items():
             candidates = [(side, term) for side, term in terms.items() if term.product.fusable]
             if candidates:
-                side, term = min(candidates, key=lambda candidate: (candidate[1].product.uses, candidate[0]))
-                if not term.product.factors:
-                    replaced[term.product.multiply] = _keep_factors(term.product)
-                replaced[addition] = [_fused(addition, side, term)]
-        block.instructions = [new for old in block.instructions for new in replaced.get(old, [old])]
+                chosen[addition] = min(candidates, key=lambda candidate: (candidate[1].product.uses, candidate[0]))
+        taken = Counter(term.product for _, term in chosen.values())
+        partly_taken = [
+            product for product, count in taken.items() if count < product.uses and "f16" not in product.multiply.opcode
+        ]
+        if not partly_taken:
+            return chosen
+        partly_taken[0].fusable = False
 
 
 def _trace_products(block: BasicBlock, live: set[Register]) -> dict[Instruction, dict[int, _Term]]:

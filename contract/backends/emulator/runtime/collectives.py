@@ -68,12 +68,12 @@ def reduce(warp: Warp, lanes: int, operation: int) -> None:
 
 
 def combine(operation: int, left: int, right: int) -> int:
-    if operation == SIGNED_MIN or operation == SIGNED_MAX:
+    if operation in (SIGNED_MIN, SIGNED_MAX):
         left = signed_word(left)
         right = signed_word(right)
-    if operation == MIN or operation == SIGNED_MIN:
+    if operation in (MIN, SIGNED_MIN):
         return min(left, right)
-    if operation == MAX or operation == SIGNED_MAX:
+    if operation in (MAX, SIGNED_MAX):
         return max(left, right)
     if operation == ADD:
         return left + right

@@ -65,7 +65,7 @@ def read_shared(thread: Thread, address: int, access: int) -> int:
     segment = find_segment(thread, address, access)
     if not segment.address:
         return refuse(thread, address, access)
-    if thread.machine.watch_shared:
+    if segment.is_watched:
         watch_read(thread, address >> SEGMENT_BITS, segment, address - segment.start, access)
     return thread.block.shared + segment.offset + address - segment.start
 
@@ -79,7 +79,7 @@ def write_shared_from(thread: Thread, address: int, access: int, value: Bytes) -
     segment = find_segment(thread, address, access)
     if not segment.address:
         return refuse(thread, address, access)
-    if thread.machine.watch_shared:
+    if segment.is_watched:
         watch_write(thread, address >> SEGMENT_BITS, segment, address - segment.start, access, value)
     return thread.block.shared + segment.offset + address - segment.start
 

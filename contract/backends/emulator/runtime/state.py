@@ -40,6 +40,7 @@ class Segment(Record):
     start: int
     size: int
     offset: int  # into the block's shared memory, the thread or the arguments; a constant's host address
+    is_watched: int
 
 
 class Stop(Record):

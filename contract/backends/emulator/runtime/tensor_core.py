@@ -37,6 +37,7 @@ class Product:
     c: str
     d: str
     saturates: bool = False
+    in_two_steps: bool = False  # each over half of k
 
     @property
     def exists(self) -> bool:
@@ -48,7 +49,7 @@ class Product:
 
     def routine(self) -> Routine:
         """Takes a warp, its lanes, and the number of products that lie one after another in the exchange."""
-        name = f"mma_{self.d}_{self.a}_{self.b}_{self.c}{'_saturated' * self.saturates}"
+        name = f"mma_{self.d}_{self.a}_{self.b}_{self.c}{'_saturated' * self.saturates}{'_split' * self.in_two_steps}"
 
         def define(unit: Unit) -> None:
             code = unit.function(name, S64, [S64] * 3, exported=True)
@@ -119,7 +120,10 @@ def _floats(product: Product, rows: Value) -> None:
     c = rows.code.offset(rows, C_ROW * _ROW_BYTES)
     if product.c == "f16":
         _store_fragments([half for pair in _fragments(c, 0, 2) for half in (pair & 0xFFFF, pair >> 16)], c)
-    _accumulate(a, b, c, SINGLE if product.a == "tf32" else FORMATS[product.a], FORMATS[product.c])
+    zero = a[0].like(0)
+    steps = [([*a[:2], zero, zero], [b[0], zero]), ([*a[2:], zero, zero], [b[1], zero])]
+    for left, right in steps if product.in_two_steps else [(a, b)]:
+        _accumulate(left, right, c, SINGLE if product.a == "tf32" else FORMATS[product.a], FORMATS[product.c])
     if product.d == "f16":
         halves = _fragments(c, 0, 4)
         _store_fragments([halves[0] | halves[1] << 16, halves[2] | halves[3] << 16], c)

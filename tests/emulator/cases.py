@@ -1,0 +1,145 @@
+"""The differential cases: PTX and inputs that are the same on every machine, to be run here and on a GPU."""
+
+import functools
+import hashlib
+import json
+import lzma
+import re
+from dataclasses import dataclass
+
+import numpy as np
+
+from contract.backends.emulator import Program
+
+from .fragments import mma_kernel
+from .harness import DATA, launch, random_words
+from .probes import COUNT, PROBES, probe_inputs, probe_kernel
+
+STORED_PTX = DATA / "kernels.json.xz"
+DIGESTS = DATA / "h100_digests.json"
+WORDS, BLOCKS, DYNAMIC_SHARED = 65536, 4, 1024
+TILES = 96
+
+
+@dataclass(frozen=True)
+class Case:
+    ptx: str
+    entry: str
+    grid: int
+    block: int
+    inputs: np.ndarray
+    rows: list  # a name for each row of the output
+    row_words: int
+
+    def blank_output(self):
+        return np.zeros((len(self.rows), self.row_words), np.uint32)
+
+
+def probe_case(domain):
+    probes = PROBES[domain]
+    return Case(probe_kernel(probes), "k", COUNT // 256, 256, probe_inputs(domain), probes, 2 * COUNT)
+
+
+# The registers of a, b and c.
+MMA_FORMS = {
+    "m16n8k16.row.col.f32.f16.f16.f32": (4, 2, 4),
+    "m16n8k8.row.col.f32.f16.f16.f32": (2, 1, 4),
+    "m16n8k16.row.col.f16.f16.f16.f16": (4, 2, 2),
+    "m16n8k8.row.col.f16.f16.f16.f16": (2, 1, 2),
+    "m16n8k16.row.col.f32.bf16.bf16.f32": (4, 2, 4),
+    "m16n8k8.row.col.f32.bf16.bf16.f32": (2, 1, 4),
+    "m16n8k8.row.col.f32.tf32.tf32.f32": (4, 2, 4),
+    "m16n8k4.row.col.f32.tf32.tf32.f32": (2, 1, 4),
+    "m16n8k32.row.col.f32.e4m3.e4m3.f32": (4, 2, 4),
+    "m16n8k32.row.col.f32.e5m2.e5m2.f32": (4, 2, 4),
+    "m16n8k32.row.col.f32.e4m3.e5m2.f32": (4, 2, 4),
+    "m16n8k32.row.col.s32.s8.s8.s32": (4, 2, 4),
+    "m16n8k32.row.col.satfinite.s32.u8.s8.s32": (4, 2, 4),
+    "m16n8k16.row.col.s32.s8.u8.s32": (2, 1, 4),
+    "m8n8k16.row.col.satfinite.s32.u8.u8.s32": (1, 1, 2),
+}
+_FIELDS = {"f32": (8, 23), "tf32": (8, 23), "f16": (5, 10), "bf16": (8, 7), "e4m3": (4, 3), "e5m2": (5, 2)}
+
+
+def _mma_registers(seed, name, count):
+    """Tiles take turns: near 1, wide, sparse, tiny, huge, around the fast path's limit, and any bits."""
+    words = random_words(seed, TILES * count * 32).reshape(TILES, -1)
+    if name not in _FIELDS:
+        words[::2] = np.where(words[::2] & 1, 0x7FFF0000, 0x80000000).astype(np.uint32) | words[::2] >> 16
+        return words.reshape(TILES, count, 32)
+    exponent_bits, fraction_bits = _FIELDS[name]
+    codes = words.view(f"u{(1 + exponent_bits + fraction_bits) // 8}")
+    dice = random_words(f"{seed} dice", codes.size).reshape(codes.shape).astype(np.int64)
+    bias = (1 << exponent_bits - 1) - 1
+    ranges = [(-2, 4), (-bias // 2, bias), (-2, 4), (-bias, 3), (-bias // 2 - 8, 6), (bias // 2 - 2, 4), (-45, 91)]
+    for tile in range(TILES):
+        if tile % 8 < len(ranges):
+            lowest, span = ranges[tile % 8]
+            exponents = np.clip(bias + lowest + dice[tile] % span, 0, 2 * bias).astype(codes.dtype)
+            codes[tile] = codes[tile] & ~codes.dtype.type(2 * bias + 1 << fraction_bits) | exponents << fraction_bits
+        if tile % 8 == 2 or tile % 3 == 0:
+            codes[tile, dice[tile] >> 20 & 3 > 0] &= 1 << exponent_bits + fraction_bits
+    return words.reshape(TILES, count, 32)
+
+
+def mma_case(form):
+    counts = MMA_FORMS[form]
+    parts = [_mma_registers(f"{form} {n}", name, counts[n]) for n, name in enumerate(form.split(".")[-3:])]
+    ptx = mma_kernel(f"mma.sync.aligned.{form}", *counts)
+    return Case(ptx, "k", TILES, 32, np.concatenate(parts, axis=1), ["d"], TILES * 32 * counts[2])
+
+
+@functools.cache
+def stored_modules():
+    return json.loads(lzma.decompress(STORED_PTX.read_bytes()))
+
+
+def entries_of(ptx):
+    """The threads in a block of each test kernel."""
+    return {name: int(threads) for name, threads in re.findall(r"\.entry (\w+)\([^)]*\)\s*\.maxntid (\d+)", ptx)}
+
+
+def kernel_case(ptx, entry):
+    return Case(ptx, entry, BLOCKS, entries_of(ptx)[entry], random_words(entry, WORDS), ["out"], WORDS)
+
+
+def all_cases():
+    """A function that makes each case, by name."""
+    cases = {f"probes/{domain}": functools.partial(probe_case, domain) for domain in PROBES}
+    cases |= {f"mma/{form}": functools.partial(mma_case, form) for form in MMA_FORMS}
+    for module, ptx in stored_modules().items():
+        cases |= {f"{module}/{entry}": functools.partial(kernel_case, ptx, entry) for entry in entries_of(ptx)}
+    return cases
+
+
+def digests(case, output):
+    return {row: hashlib.sha256(words).hexdigest()[:12] for row, words in zip(case.rows, output, strict=True)}
+
+
+program_of = functools.cache(Program)
+
+
+def run_emulated(case, schedule=0):
+    """The output and the outcome."""
+    out = case.blank_output()
+    options = {"entry": case.entry, "shared": DYNAMIC_SHARED, "settings": {"schedule": schedule}}
+    return out, launch(program_of(case.ptx), case.grid, case.block, **options, inputs=case.inputs, out=out)
+
+
+@functools.cache
+def _gpu_module(ptx):
+    import cupy
+
+    cupy.cuda.runtime.free(0)  # makes the context
+    module = cupy.cuda.function.Module()
+    module.load(ptx.encode())
+    return module
+
+
+def run_on_gpu(case):
+    import cupy
+
+    out = cupy.asarray(case.blank_output())
+    kernel = _gpu_module(case.ptx).get_function(case.entry)
+    kernel((case.grid,), (case.block,), (cupy.asarray(case.inputs), out), shared_mem=DYNAMIC_SHARED)
+    return out.get()

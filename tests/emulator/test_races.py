@@ -1,0 +1,95 @@
+"""Races in shared memory, and reads of what was never written."""
+
+import numpy as np
+import pytest
+
+from .harness import cuda, launch
+
+PRELUDE = """#define SHARED(pointer) "r"((unsigned)__cvta_generic_to_shared(pointer))
+#define COPY(to, from) asm volatile("cp.async.ca.shared.global [%0], [%1], 4;" :: SHARED(to), "l"(from) : "memory")
+#define PTX(text) asm volatile(text ::: "memory")
+#define COMMIT PTX("cp.async.commit_group;")
+#define WAIT(groups) PTX("cp.async.wait_group " #groups ";")
+#define THEN PTX("")
+extern "C" __global__ void k(int* y) { __shared__ int s[64]; const int t = threadIdx.x;
+"""
+FILL = "s[t] = t; __syncthreads();"
+HALF = "0xffffu << (t & 16)"
+
+# Each has a race unless the text in brackets is there.
+ORDERINGS = {
+    "read after write": "s[t] = t; [[__syncthreads();]] y[t] = s[63 - t];",
+    "write after read": FILL + "y[t] = s[63 - t]; [[__syncthreads();]] s[t] = 99; __syncthreads(); y[t] += s[0];",
+    "write after write": "if (!t) s[0] = 1; [[__syncthreads();]] if (t == 40) s[0] = 2; __syncthreads(); *y = *s;",
+    "one of many readers": FILL + "y[t] = s[0]; __syncwarp(); [[__syncthreads();]] if (t == 63) s[0] = 5;",
+    "within a warp": "s[t] = t; [[__syncwarp();]] y[t] = s[t ^ 1];",
+    "a shuffle orders no write": "s[t] = t; y[t] = __shfl_xor_sync(~0u, t, 1); [[__syncwarp();]] y[t] += s[t ^ 1];",
+    "across warps": "s[t] = t; __syncwarp(); [[__syncthreads();]] y[t] = s[t ^ 32];",
+    "across half-warps": f"s[t] = t; __syncwarp({HALF}); [[__syncwarp(0x10001u << t % 16);]] y[t] = s[t ^ 17];",
+    "bytes": "((char*)s)[t] = t; [[__syncthreads();]] y[t] = s[t % 16];",
+    "atomics, then a read": FILL + "atomicAdd(s, 1); [[__syncthreads();]] y[t] = s[0];",
+    "a copy and its wait": "COPY(s + t, y + t); COMMIT; [[WAIT(0);]] y[t] = s[t];",
+    "a wait that leaves the copy": "COPY(s + t, y + t); COMMIT; [[COMMIT;]] WAIT(1); __syncthreads(); y[t] = s[t];",
+    "another thread's copy": 'COPY(s + t, y + t); PTX("cp.async.wait_all;"); [[__syncthreads();]] y[t] = s[63 - t];',
+    "a copy over a read": FILL
+    + 'int v = s[63 - t]; [[__syncthreads();]] COPY(s + t, y + t); PTX("cp.async.wait_all;"); y[t] = v;',
+    "a named barrier": 's[t] = t; if (t < 32) PTX("bar.sync 1, 32;"); [[PTX("bar.sync 2, 64;");]] y[t] = s[t ^ 32];',
+    "a flag": FILL + "volatile int* flag = s; if (t == 0) { s[1] = 7; [[__threadfence_block();]] *flag = 1; }"
+    "if (t == 32) { while (!*flag) {} __threadfence_block(); y[0] = s[1]; }",
+}
+HARMLESS = {
+    "the same value from all": "s[0] = 7; THEN; y[t] = s[0];",
+    "a flag raised by many": "if (t == 0) s[0] = 0; __syncthreads(); if (t % 3) s[0] = 1; __syncthreads(); *y = *s;",
+    "neighbouring bytes": "((char*)s)[t] = t; __syncthreads(); y[t] = s[t % 16];",
+    "a read, a shuffle, a write": FILL + "int v = __shfl_xor_sync(~0u, s[t ^ 1], 1); s[t] = v + 1; THEN; y[t] = s[t];",
+    "the same copy from all": 'COPY(s, y + 64); PTX("cp.async.wait_all;"); __syncthreads(); y[t] = s[0];',
+}
+
+
+def run(body, **settings):
+    y = np.full(65, 1000, np.int32)
+    return y, launch(cuda(PRELUDE + body + "}"), 1, 64, y=y, settings=settings).faults
+
+
+@pytest.mark.parametrize("name", ORDERINGS)
+def test_a_race_is_found_in_every_schedule_and_its_fix_is_accepted(name):
+    before, fix, after = ORDERINGS[name].replace("[[", "]]").split("]]")
+    for schedule in range(4):
+        assert "race" in {fault.kind for fault in run(f"{before} THEN; {after}", schedule=schedule)[1]}
+        assert run(before + fix + after, schedule=schedule)[1] == ()
+
+
+@pytest.mark.parametrize("name", HARMLESS)
+def test_no_false_alarm(name):
+    assert [run(HARMLESS[name], schedule=schedule)[1] for schedule in range(4)] == [()] * 4
+
+
+def test_a_race_names_both_lines_and_both_threads():
+    _, (fault,) = run("if (t == 1) s[3] = y[0];\nTHEN; if (t == 2) y[1] = s[3];")
+    assert fault.source == "kernel.cu:9"
+    assert "races with the write by thread (1, 0, 0)" in fault.message
+    assert "kernel.cu:8" in fault.message
+    assert "thread (2, 0, 0) of block (0, 0, 0)" in fault.message
+
+
+def test_unwritten_memory_holds_the_given_byte_and_is_reported():
+    body = "if (t < 63) s[t] = 0; __syncthreads(); y[t] = s[t];"
+    y, (fault,) = run(body, shared_byte=0x22)
+    assert (y[63], fault.kind) == (0x22222222, "unwritten shared")
+    assert "offset 252 of shared `s`" in fault.message
+    assert run(body, watch_shared=False)[1] == ()
+
+
+def test_a_block_does_not_inherit_shared_memory():
+    program, y = (
+        cuda(PRELUDE + "if (blockIdx.x == 0) s[t] = 5; __syncthreads(); y[t] = s[t]; }"),
+        np.zeros(64, np.int32),
+    )
+    (fault,) = launch(program, 2, 64, y=y).faults
+    assert "block (1, 0, 0)" in fault.message
+    assert (y == -1).all()
+
+
+def test_a_copy_lands_only_at_its_wait():
+    y, _ = run(FILL + 'COPY(s + t, y + 64); y[t] = s[t]; PTX("cp.async.wait_all;"); y[t] += s[t];')
+    assert y[:64].tolist() == list(range(1000, 1064))
