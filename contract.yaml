@@ -23,6 +23,13 @@ x-plans:
     item_count: i32[1]
     spans: i32[experts, 2]
 
+# The tile along n differs by kernel: a block has 16 or 128 weight rows, and a gated column takes two.
+x-expert-dims: &expert-dims
+  rows: {tile: 16}
+  slots: {}
+  experts: {}
+  k: {tile: 128, step: 64}
+
 sets:
   nvfp4-experts:
     kernels:
@@ -40,14 +47,8 @@ sets:
         scratch: *items-of-16
         skip: ids
         shapes:
-          - {rows: 300, slots: 4, experts: 9, n: 24, k: 256} # eight routed experts, and the shared one last
-          - {rows: 40, slots: 1, experts: 1025, n: 8, k: 64}
-        dims: &expert-dims
-          rows: {tile: 16}
-          slots: {}
-          experts: {}
-          n: {tile: 128}
-          k: {tile: 128, step: 64}
+          - &shared-expert-last {rows: 300, slots: 4, experts: 9, n: 24, k: 128}
+        dims: {<<: *expert-dims, n: {tile: 8}}
         served:
           - {<<: *qwen3-up, rows: 1}
           - {<<: *qwen3-up, rows: 16}
@@ -59,6 +60,7 @@ sets:
         same_as: swiglu-decode
         params: {form: prompt, epilogue: SwiGlu}
         scratch: *items-of-64
+        dims: {<<: *expert-dims, n: {tile: 64}}
       relu2-decode:
         like: swiglu-decode
         reference: references/experts.py:up_relu2
@@ -67,6 +69,7 @@ sets:
           x: bf16[rows, k]
           w: nvfp4[experts, n, k]
           ids: *ids
+        dims: {<<: *expert-dims, n: {tile: 16}}
         served:
           - {<<: *nemotron-up, rows: 1}
           - {<<: *nemotron-up, rows: 16}
@@ -77,8 +80,9 @@ sets:
         same_as: relu2-decode
         params: {form: prompt, epilogue: Relu2}
         scratch: *items-of-64
+        dims: {<<: *expert-dims, n: {tile: 128}}
       down-bf16-decode:
-        like: swiglu-decode
+        like: relu2-decode
         reference: references/experts.py:matmul
         params: {form: decode, epilogue: Linear<bf16>}
         inputs:
@@ -96,16 +100,21 @@ sets:
         same_as: down-bf16-decode
         params: {form: prompt, epilogue: Linear<bf16>}
         scratch: *items-of-64
+        dims: {<<: *expert-dims, n: {tile: 128}}
       down-f32-decode:
         like: down-bf16-decode
         params: {form: decode, epilogue: Linear<float>}
         outputs:
           y: f32[rows, slots, n]
+        shapes:
+          - *shared-expert-last
+          - {rows: 40, slots: 1, experts: 1025, n: 2, k: 64} # more experts than a block of the plan has threads
       down-f32-prompt:
         like: down-f32-decode
         same_as: down-f32-decode
         params: {form: prompt, epilogue: Linear<float>}
         scratch: *items-of-64
+        dims: {<<: *expert-dims, n: {tile: 128}}
 
     controls:
       last-k-group-dropped:
@@ -203,7 +212,7 @@ sets:
         of: down-bf16-decode
         expect: wide
         by: crash
-        replace: {"y + size_t(pair) * n": "y + pair * n"}
+        replace: {"auto* out = y + size_t(pair) * n;": "const int offset = size_t(pair) * n; auto* out = y + offset;"}
       reserves-hoppers-shared-memory: # to have an SM to itself; sm_86, sm_89 and sm_120 have 99 KiB
         of: down-f32-decode
         expect: limits
@@ -251,12 +260,13 @@ sets:
           w: bf16[experts, n, k]
           ids: *ids
         scratch: {<<: [*items-of-16, *packed]}
-        dims: {<<: *expert-dims, n: {tile: 128, step: 8}}
+        dims: {<<: *expert-dims, n: {tile: 16, step: 8}}
       relu2-prompt:
         like: relu2-decode
         same_as: relu2-decode
         params: {form: prompt, epilogue: Relu2}
         scratch: {<<: [*items-of-64, *packed]}
+        dims: {<<: *expert-dims, n: {tile: 128, step: 8}}
       down-bf16-decode:
         like: relu2-decode
         reference: references/experts.py:matmul
@@ -276,6 +286,7 @@ sets:
         same_as: down-bf16-decode
         params: {form: prompt, epilogue: Linear<bf16>}
         scratch: {<<: [*items-of-64, *packed]}
+        dims: {<<: *expert-dims, n: {tile: 128, step: 8}}
       down-f32-decode:
         like: down-bf16-decode
         params: {form: decode, epilogue: Linear<float>}
@@ -286,6 +297,7 @@ sets:
         same_as: down-f32-decode
         params: {form: prompt, epilogue: Linear<float>}
         scratch: {<<: [*items-of-64, *packed]}
+        dims: {<<: *expert-dims, n: {tile: 128, step: 8}}
 
     controls:
       one-group-of-32-short:
@@ -312,6 +324,7 @@ sets:
         same_as: swiglu-decode
         params: {form: prompt, epilogue: SwiGlu}
         scratch: *items-of-64
+        dims: {<<: *expert-dims, n: {tile: 64}}
       relu2-decode:
         <<: *fp8
         like: nvfp4-experts/relu2-decode
@@ -324,6 +337,7 @@ sets:
         same_as: relu2-decode
         params: {form: prompt, epilogue: Relu2}
         scratch: *items-of-64
+        dims: {<<: *expert-dims, n: {tile: 128}}
       down-bf16-decode:
         <<: *fp8
         like: nvfp4-experts/down-bf16-decode
@@ -336,6 +350,7 @@ sets:
         same_as: down-bf16-decode
         params: {form: prompt, epilogue: Linear<bf16>}
         scratch: *items-of-64
+        dims: {<<: *expert-dims, n: {tile: 128}}
       down-f32-decode:
         like: down-bf16-decode
         params: {form: decode, epilogue: Linear<float>}
@@ -346,6 +361,7 @@ sets:
         same_as: down-f32-decode
         params: {form: prompt, epilogue: Linear<float>}
         scratch: *items-of-64
+        dims: {<<: *expert-dims, n: {tile: 128}}
 
     controls:
       prompt-ignores-skip:
