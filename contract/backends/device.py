@@ -113,6 +113,9 @@ class Device(ABC):
     def spread(self, pool: np.ndarray, rows: int, seed: int, turn: int) -> Array:
         """`rows` rows of bytes, each one of the pool's. A device may rotate each by a multiple of `turn` bytes."""
 
+    def disturb(self, conditions: Conditions) -> None:  # noqa: B027
+        """Fills shared memory and starts the competing load, just before a launch."""
+
     def synchronize(self) -> None:  # noqa: B027 (a CPU has nothing in flight)
         """Waits for a library's launches, or raises LaunchFailed."""
 

@@ -82,7 +82,7 @@ class Executor:
         buffers = self._buffers(values, inputs, conditions, large)
         if library:
             with self._running(f"the launcher {self.kernel.launch}"):
-                call_library(self.kernel, library, self.device, values, buffers)
+                call_library(self.kernel, library, values, buffers, conditions)
         for launch in launches:
             module = self.module(())
             arguments = self._arguments(launch, module, lambda view: self.device.address(buffers, view), values)
@@ -155,5 +155,7 @@ class Executor:
         shape, parts = tensor.shape(values), {}
         for part, layout in tensor.format.layout(shape).items():
             data = buffers[buffer_name(name, part)].read()
+            if self.kernel.arrays and not self.on_gpu:
+                data = data.copy()  # the launcher may keep its array, and write to it in a later run
             parts[part] = (data if data.size else to_host(data).copy()).view(layout.dtype).reshape(layout.shape)
         return Encoded(tensor.format, shape, parts)

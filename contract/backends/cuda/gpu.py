@@ -56,9 +56,7 @@ class CudaDevice(Device):
         conditions: Conditions,
     ) -> list[Sighting]:
         function = self._loaded[module][launch.entry]
-        self._chores.scribble(conditions.fill)
-        if conditions.schedule:
-            self._chores.compete(conditions.schedule)
+        self.disturb(conditions)
         try:
             if launch.shared > function.max_dynamic_shared_size_bytes:
                 function.max_dynamic_shared_size_bytes = launch.shared
@@ -68,6 +66,11 @@ class CudaDevice(Device):
             raise LaunchRefused(f"{launch} was refused: {error}") from None
         self._wait(launch)
         return []
+
+    def disturb(self, conditions: Conditions) -> None:
+        self._chores.scribble(conditions.fill)
+        if conditions.schedule:
+            self._chores.compete(conditions.schedule)
 
     def synchronize(self) -> None:
         self._wait("the launcher")
