@@ -615,6 +615,12 @@ sets:
           - {rows: 1, k: 2048}
           - {rows: 4096, k: 2048}
           - {rows: 4096, k: 7168}
+      quantize-q8_1-halves: # the same kernel on rounding ties
+        like: quantize-q8_1
+        rule: references/quantizers.py:halves_round_away_from_zero
+        inputs:
+          x: f32[rows, k] = references/quantizers.py:halves
+        served: []
       q4_0:
         source: kernels/routed_matvec.cu
         launch: kernels/matvec.py:routed
@@ -663,6 +669,10 @@ sets:
           ids: *ids
 
     controls:
+      halves-round-to-even:
+        of: quantize-q8_1-halves
+        expect: bound
+        replace: {"roundf(": "rintf("}
       z-offset-ignored: # every launch succeeds, and only the bytes tell
         of: q4_0
         expect: over_cap

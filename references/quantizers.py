@@ -1,7 +1,7 @@
 """Activation quantizers. A block format is judged field by field."""
 
 import numpy as np
-from arrays import Values
+from arrays import Floats, Values
 
 
 def q8_1(x: Values) -> dict[str, Values]:
@@ -11,3 +11,16 @@ def q8_1(x: Values) -> dict[str, Values]:
     ratio = np.where(d > 0, blocks / d, 0)
     q = np.sign(ratio) * np.floor(np.abs(ratio) + 0.5)
     return {"d": d[..., 0], "s": d[..., 0] * q.sum(-1), "q": q.reshape(x.shape)}
+
+
+def halves(rng: np.random.Generator, shape: tuple[int, ...]) -> Floats:
+    """Blocks of 32 whose Q8_1 scale is exactly 1, with the other 31 values midway between two codes."""
+    values = rng.integers(-127, 127, shape) + 0.5
+    values[..., ::32] = 127
+    return values
+
+
+def halves_round_away_from_zero(x: Floats, y: Floats) -> None:
+    """For `halves`. Intervals allow a division its error, so on their own they accept either neighbour."""
+    wrong = y != np.sign(x) * np.ceil(np.abs(x))
+    assert not wrong.any(), f"{x[wrong][0]} became {y[wrong][0]}, and {wrong.mean():.1%} of the values are wrong"
