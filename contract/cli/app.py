@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 import contract
-from contract.cli import listing, run
+from contract.cli import listing, run, start
 from contract.errors import NoVerdict
 from contract.report.text import printable
 
@@ -32,8 +32,11 @@ def _root(
 
 def main() -> None:
     app = typer.Typer(no_args_is_help=True, callback=_root, **_SETTINGS)  # type: ignore[arg-type]
+    app.command("init")(start.init)
     app.command("run")(run.run)
     app.command("list")(listing.list_contract)
+    app.command("schema")(start.schema)
+    app.command("workflow")(start.workflow)
     _start(app)
 
 

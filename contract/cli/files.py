@@ -1,6 +1,7 @@
 """Writes a command's output files without ever losing what was there."""
 
 import os
+import sys
 import tempfile
 from collections.abc import Iterable
 from pathlib import Path
@@ -10,12 +11,14 @@ from contract.errors import NoVerdict, short_path
 _NEVER_A_REPORT = (".cu", ".cuh", ".h", ".hpp", ".ptx", ".py", ".yaml", ".yml")
 
 
-def check_writable(paths: Iterable[Path | None]) -> None:
+def check_writable(paths: Iterable[Path | None], baseline: Path | None) -> None:
     """Called before the work, so that a long run does not end with nowhere to write."""
     given = [path for path in paths if path]
     if len({path.resolve() for path in given}) < len(given):
         raise NoVerdict("two reports would be written to the same file")
     for path in given:
+        if baseline and path.resolve() == baseline.resolve():
+            raise NoVerdict(f"{short_path(path)} is the baseline, and a report would overwrite it; name another file")
         if path.is_dir():
             raise NoVerdict(f"{short_path(path)} is a folder; name a file")
         if path.suffix in _NEVER_A_REPORT and path.exists():
@@ -31,7 +34,10 @@ def check_writable(paths: Iterable[Path | None]) -> None:
 def write_whole(path: Path, text: str) -> None:
     """The file holds either its old text or all of the new."""
     try:
-        if path.exists() and not path.is_file():  # such as /dev/stdout
+        if path == Path("/dev/stdout"):  # it may be redirected to a file, which the SUMMARY has yet to reach
+            sys.stdout.write(text)
+            return
+        if path.exists() and not path.is_file():  # such as a pipe
             path.write_text(text, encoding="utf-8")
             return
         target = path.resolve()

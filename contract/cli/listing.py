@@ -6,14 +6,14 @@ from contract.errors import short_path
 from contract.gates.table import CHECKS
 from contract.report.text import printable
 from contract.runner.selection import Selection
-from contract.spec.load import load_contract
 from contract.spec.model import Control, Kernel
+from contract.starter.unfinished import load_finished
 
 
 def list_contract(contract: options.ContractFile = None, sets: options.Sets = None, only: options.Only = None) -> None:
     """List the sets, kernels and controls of a contract, and the checks that have no control."""
     file, is_bundled = find_contract(contract)
-    kernels, controls = Selection(tuple(sets or ()), tuple(only or ())).subjects(load_contract(file))
+    kernels, controls = Selection(tuple(sets or ()), tuple(only or ())).subjects(load_finished(file))
     lines = [f"{'the bundled ' * is_bundled}{short_path(file)}"]
     for name in dict.fromkeys(kernel.set for kernel in kernels):
         own_kernels = [kernel for kernel in kernels if kernel.set == name]

@@ -27,6 +27,13 @@ def read_report(file: Path) -> dict[str, Any]:
     if data["version"] != REPORT_VERSION:
         raise NoVerdict(f"{short_path(file)}: the report has version {data['version']}; upgrade Kernelgate to read it")
     kernels = data.get("kernels")
-    if not isinstance(kernels, list) or not all(isinstance(k, dict) and {"set", "name"} <= k.keys() for k in kernels):
+    if not isinstance(kernels, list) or not all(map(_is_kernel, kernels)):
         raise NoVerdict(f"{short_path(file)}: this is not a report written by --json: it lists no kernels")
+    if not isinstance(data.setdefault("environment", {}), dict):
+        raise NoVerdict(f"{short_path(file)}: this is not a report written by --json: its environment is damaged")
     return data
+
+
+def _is_kernel(entry: Any) -> bool:
+    types = {"set": str, "name": str, "checks": dict}
+    return isinstance(entry, dict) and all(isinstance(entry.get(key), type) for key, type in types.items())

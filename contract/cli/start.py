@@ -1,0 +1,57 @@
+"""`kernelgate init`, `kernelgate schema` and `kernelgate workflow`."""
+
+import os
+import shlex
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from contract.errors import NoVerdict, short_path
+from contract.report.text import printable
+from contract.spec.paths import bundled_suite
+from contract.starter.draft import draft_files
+from contract.starter.files import create_all, schema_text, starter_files, with_schema
+
+_SOURCE_SUFFIXES = (".cu", ".cuh", ".h", ".hpp", ".cpp", ".cc", ".ptx")
+
+
+def init(
+    target: Annotated[
+        Path, typer.Argument(metavar="[FOLDER | FILE.cu]", help="Default: this folder.", show_default=False)
+    ] = Path(),
+    entry: Annotated[
+        str | None, typer.Option(metavar="NAME", help="The kernel to draft for, such as gemv or 'gemm<half, 64>'.")
+    ] = None,
+    contract: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Where the draft goes. Default: ./contract.yaml.")
+    ] = None,
+) -> None:
+    """Write a small working project, or draft a contract for a .cu file. Never overwrites a file."""
+    if target.suffix.lower() in _SOURCE_SUFFIXES:
+        contract = contract or Path("contract.yaml")
+        if contract.suffix not in (".yaml", ".yml"):
+            raise NoVerdict(f"--contract names the file to write, and {short_path(contract)} does not end in .yaml")
+        files = draft_files(target, entry, contract)
+        advice, next_step = "put the draft elsewhere with --contract FILE", "fill in each TODO, then run"
+    elif os.path.isfile(target):  # noqa: PTH113 (Path.is_file raises on a name that is too long)
+        raise NoVerdict(f"{short_path(target)} is neither a folder nor a CUDA source file")
+    elif entry or contract:
+        raise NoVerdict("--entry and --contract are for a draft; name its source, as in `kernelgate init my.cu`")
+    else:
+        contract = target / "contract.yaml"
+        files, advice, next_step = starter_files(target), "name another folder", "run"
+    files = with_schema(files, contract.parent)
+    create_all(files, advice)
+    option = "" if short_path(contract) == "contract.yaml" else f" --contract {shlex.quote(short_path(contract))}"
+    print(printable(f"Wrote {', '.join(map(short_path, files))}\nNext, {next_step}: kernelgate run{option}"))
+
+
+def schema() -> None:
+    """Print the JSON Schema of contract.yaml, for editors."""
+    print(schema_text(), end="")
+
+
+def workflow() -> None:
+    """Print a GitHub Actions workflow that checks ./contract.yaml."""
+    print((bundled_suite() / "examples" / "github-workflow.yml").read_text(encoding="utf-8"), end="")
