@@ -14,6 +14,7 @@ from contract.report.results import ControlResult, KernelResult, Report
 from contract.report.verdicts import judge_control, judge_kernel
 from contract.runner.ledger import ControlLedger, KernelLedger, Ledger
 from contract.runner.pool import Pool
+from contract.runner.sanitizer import SANITIZED
 from contract.runner.selection import Selection
 from contract.spec.model import Contract, Kernel
 from contract.spec.paths import bundled_suite
@@ -28,11 +29,13 @@ class Run:
     jobs: int | None = None
     timeout: float | None = None
     program: str = "kernelgate run"
+    sanitize: bool = False
 
     def rerun_command(self, kernel: Kernel, finding: Finding) -> str:
         words = ["--contract", short_path(self.contract.file), "--set", kernel.set, "--only", kernel.name]
         words += [word for check in dict.fromkeys([finding.check, finding.during]) for word in ("--check", check)]
         words += ["--backend", self.machine.backend, "--seed", str(self.seed), "--case", finding.case.id]
+        words += ["--sanitize"] * (finding.case.twist == SANITIZED)
         return f"{self.program} {shlex.join(words)}"
 
 
@@ -45,7 +48,7 @@ def find_contract(given: Path | None) -> tuple[Path, bool]:
 
 
 def check(run: Run, display: Display) -> Report:
-    ledgers = run.selection.ledgers(run.contract, run.seed, has_gpu=run.machine.backend == "cuda")
+    ledgers = run.selection.ledgers(run.contract, run.seed, run.machine.backend == "cuda", run.sanitize)
     verdicts = _Verdicts(run, ledgers)
     total = sum(ledger.pending for ledger in ledgers)
     trim_cache()

@@ -1,3 +1,4 @@
+import itertools
 import os
 
 import pytest
@@ -13,6 +14,10 @@ def has_gpu():
 
 
 def pytest_collection_modifyitems(items):
+    # Long tests start first, each with a short one after it, because xdist hands a worker two at a time.
+    long = [item for item in items if item.get_closest_marker("long") and not item.get_closest_marker("gpu")]
+    rest = [item for item in items if item not in long]
+    items[:] = [item for pair in itertools.zip_longest(long, rest) for item in pair if item]
     marked = [item for item in items if item.get_closest_marker("gpu")]
     if marked and not has_gpu():
         for item in marked:

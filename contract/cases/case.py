@@ -22,6 +22,8 @@ class Case:
     variant: int = 0
     routing: str = "even"
     skip: int = -1
+    twist: str = ""
+    """Something unusual about how the case is run, such as "sanitized"."""
 
     @property
     def values(self) -> dict[str, Any]:
@@ -42,7 +44,7 @@ class Case:
     @functools.cached_property
     def id(self) -> str:
         """What `--case` takes. The same case has the same id in every kernel, check and seed."""
-        recipe = (self.pattern, self.focus, self.variant, self.routing, self.skip, self.is_large)
+        recipe = (self.pattern, self.focus, self.variant, self.routing, self.skip, self.is_large, self.twist)
         return hashlib.sha256(repr((sorted(self.values.items()), recipe)).encode()).hexdigest()[:10]
 
     def but(self, **changes: Any) -> "Case":
@@ -61,7 +63,7 @@ class Case:
         parts.append(f"{self.pattern} values{focus}")
         if kernel.route:
             parts.append(f"{self.routing} routing" + (f", skip={self.skip}" if self.skip >= 0 else ""))
-        return "; ".join([*parts, f"seed {self.seed}"])
+        return "; ".join([*parts, *filter(None, [self.twist]), f"seed {self.seed}"])
 
 
 def buffer_bytes(kernel: Kernel, values: dict[str, Any]) -> int:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 
 import numpy as np
 
@@ -32,6 +32,10 @@ class Style:
     """For `exact`: the largest integer."""
     unit: int = 1
     """For `cancelling`: values that must stay together, because they share a scale in some input."""
+
+    def __repr__(self) -> str:
+        """It seeds the values. Defaults are left out, so that a new field does not move recorded digests."""
+        return repr([(f.name, getattr(self, f.name)) for f in fields(self) if getattr(self, f.name) != f.default])
 
 
 def draw(format: Format, style: Style, rng: np.random.Generator, shape: Shape) -> Encoded:

@@ -23,7 +23,7 @@ from contract.spec.tensors import ROWS
 
 SLICE_ROUTED_ROWS = 30_011
 """Under 2^15, so that a 16-bit index cannot be wrong in the same way on both sides."""
-MAX_EMULATED_STEPS = 60_000_000_000
+MAX_EMULATED_STEPS = 40_000_000_000
 SAMPLE_ROWS = 256
 
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 from contract.gates.table import STEPS
 from contract.runner.ledger import Job, Ledger
+from contract.runner.sanitizer import SANITIZED
 from contract.spec.tensors import ROWS
 
 MIN_JOBS_TO_SPLIT = 24
@@ -31,19 +32,21 @@ class Dealer:
 
     def add(self, ledgers: Sequence[Ledger]) -> None:
         gpu_sized: list[Work] = []
-        compiles = []
+        compiles, last = [], []
         for ledger in ledgers:
             kernel = ledger.kernel
             family = kernel.label if kernel.is_control else (kernel.same_as or kernel).label
             work = [(ledger, job) for job in ledger.jobs if job.index not in ledger.outcomes]
             gpu_sized += [each for each in work if each[1].needs_gpu]
-            small = [each for each in work if not each[1].needs_gpu]
+            sanitized = deque(each for each in work if each[1].case.twist == SANITIZED)
+            small = [each for each in work if not each[1].needs_gpu and each[1].case.twist != SANITIZED]
             launching = deque(each for each in small if STEPS[each[1].check].launches)
             self._open.append(Lane(family, launching, may_split=not kernel.is_control))
             compiles.append(Lane("", deque(each for each in small if not STEPS[each[1].check].launches)))
+            last.append(Lane(SANITIZED, sanitized))
         # One lane, and so one worker at a time, holds the GPU-sized buffers.
         large = Lane("", deque(sorted(gpu_sized, key=_sharing_order)), is_gpu_sized=True)
-        self._open = [lane for lane in [large, *self._open, *compiles] if lane.work]
+        self._open = [lane for lane in [large, *self._open, *compiles, *last] if lane.work]
 
     def next_for(self, worker: int) -> Work | None:
         while lane := self._lane_for(worker):

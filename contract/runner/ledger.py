@@ -6,11 +6,13 @@ from dataclasses import dataclass
 from contract.cases.case import Case
 from contract.gates.findings import Finding, Outcome
 from contract.gates.table import CHECKS, DIGEST, STEPS, WATCHERS
+from contract.runner.sanitizer import SANITIZED, find_sanitizer
 from contract.spec.model import Control, Kernel
 
 NEEDS_A_GPU = Outcome("not run", "they need a GPU")
 NOT_REPEATABLE = Outcome("not run", "they compare bytes, and `repeat` does not hold")
 AFTER_A_HANG = Outcome("not run", "the kernel hung in an earlier case")
+NO_SANITIZER = Outcome("not run", "compute-sanitizer is not installed")
 MAX_UNCOUNTED_CRASHES = 3
 
 
@@ -33,6 +35,7 @@ class Scope:
     seed: int
     has_gpu: bool
     case_ids: Collection[str] = ()
+    sanitize: bool = False
 
 
 class Ledger:
@@ -40,6 +43,8 @@ class Ledger:
         self.kernel = kernel
         self.jobs = [Job(index, check, case) for index, (check, case) in enumerate(cases)]
         self.outcomes = {job.index: NEEDS_A_GPU for job in self.jobs if job.needs_gpu and not has_gpu}
+        if not find_sanitizer():
+            self.outcomes |= {job.index: NO_SANITIZER for job in self.jobs if job.case.twist == SANITIZED}
         self.pending = len(self.jobs) - len(self.outcomes)
         self.blocked: Outcome | None = None
         """It does not compile, or this backend cannot run it."""
@@ -132,5 +137,7 @@ class ControlLedger(Ledger):
 
 
 def _cases(kernel: Kernel, checks: list[str], scope: Scope) -> list[tuple[str, Case]]:
-    every = ((name, case) for name in checks for case in CHECKS[name].cases(kernel, scope.seed))
+    every = [(name, case) for name in checks for case in CHECKS[name].cases(kernel, scope.seed)]
+    if scope.sanitize and scope.has_gpu and kernel.arrays != "numpy":
+        every += [(name, case.but(twist=SANITIZED)) for name, case in every if name == "guards" and not case.is_large]
     return [(name, case) for name, case in every if not scope.case_ids or case.id in scope.case_ids]

@@ -9,6 +9,7 @@ from contract.backends.probe import Machine
 from contract.runner.lanes import Dealer, Work
 from contract.runner.ledger import Ledger
 from contract.runner.process import Worker
+from contract.runner.sanitizer import SANITIZED
 
 DEFAULT_TIMEOUT = {"cuda": 30.0, "cpu": 120.0}
 MOST_WORKERS = {"cuda": 8, "cpu": 16}
@@ -44,7 +45,7 @@ class Pool:
             for slot in range(self._size):
                 if slot not in busy and (work := dealer.next_for(slot)):
                     busy[slot] = work
-                    self._worker(slot).start(work[0].kernel, work[1])
+                    self._worker(slot, work[1].case.twist == SANITIZED).start(work[0].kernel, work[1])
             finished = [ledger for ledger in unfinished if not ledger.pending]
             unfinished = [ledger for ledger in unfinished if ledger.pending]
             yield from finished
@@ -52,11 +53,13 @@ class Pool:
                 self._collect(busy)
                 on_progress()
 
-    def _worker(self, slot: int) -> Worker:
-        if slot in self._workers and not self._workers[slot].is_alive:
+    def _worker(self, slot: int, is_sanitized: bool) -> Worker:
+        worker = self._workers.get(slot)
+        if worker and (not worker.is_alive or bool(worker.sanitizer) != is_sanitized):
+            worker.stop()
             self._workers.pop(slot).wait()
         if slot not in self._workers:
-            self._workers[slot] = Worker(self._machine, self._timeout)
+            self._workers[slot] = Worker(self._machine, self._timeout, is_sanitized=is_sanitized)
         return self._workers[slot]
 
     def _collect(self, busy: dict[int, Work]) -> None:

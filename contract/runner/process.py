@@ -8,12 +8,14 @@ import socket
 import subprocess
 import sys
 import time
+from dataclasses import replace
 from multiprocessing.connection import Connection
 
 from contract.backends.probe import Machine
 from contract.errors import NoVerdict
 from contract.gates.findings import Finding, Outcome
 from contract.runner.ledger import Job
+from contract.runner.sanitizer import Sanitizer
 from contract.spec.model import Kernel
 
 SLOW_LAUNCH_FACTOR = 4
@@ -21,28 +23,29 @@ SLOW_LAUNCH_FACTOR = 4
 OTHER_WORK_SECONDS = 1800
 """For a compile or a reference, which are not the kernel's fault."""
 
-_BOOT = "import sys; sys.path[:] = sys.argv[2:]; from contract.runner.worker import serve; serve(int(sys.argv[1]))"
+_BOOT = "import sys; sys.path[:] = sys.argv[1:]; from contract.runner.worker import serve; serve()"
 # The workers already use every core.
 _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
 
 
 class Worker:
-    def __init__(self, machine: Machine, timeout: float) -> None:
+    def __init__(self, machine: Machine, timeout: float, *, is_sanitized: bool = False) -> None:
         self._timeout = timeout
+        self.sanitizer = Sanitizer() if is_sanitized else None
+        wrapper = self.sanitizer.command if self.sanitizer else []
         ours, theirs = socket.socketpair()
         with theirs:
             # In its own session, so that Ctrl-C reaches only the parent. Whatever it prints goes to stderr,
             # which keeps SUMMARY the last line of stdout.
             self._process = subprocess.Popen(
-                [sys.executable, "-P", "-c", _BOOT, str(theirs.fileno()), *map(os.path.abspath, sys.path)],
-                pass_fds=[theirs.fileno()],
-                stdin=subprocess.DEVNULL,
+                [*wrapper, sys.executable, "-P", "-c", _BOOT, *map(os.path.abspath, sys.path)],
+                stdin=theirs,
                 stdout=2,
                 env={**_ONE_THREAD, **os.environ},
                 start_new_session=True,
             )
         self.connection = Connection(ours.detach())
-        self._send(machine)
+        self._send((machine, is_sanitized))
         self.kernel: Kernel | None = None
         self.job: Job | None = None
         self.deadline = math.inf
@@ -60,12 +63,17 @@ class Worker:
             while self.connection.poll():
                 kind, content = self.connection.recv()
                 if kind == "error":
-                    raise NoVerdict(content)
+                    raise NoVerdict(content + self._last_words())
                 if kind == "launch":
                     self._note_launch(content)
                     continue
                 if kind == "last":
-                    self.stop()
+                    more = self._last_words()
+                    cause = "result" if "Invalid" in more else None  # the sanitizer stopped it at a stray access
+                    findings = tuple(
+                        replace(f, message=f.message + more, cause=cause or f.cause) for f in content.findings
+                    )
+                    return replace(content, findings=findings)
                 return content
         except (EOFError, ConnectionError):
             with contextlib.suppress(subprocess.TimeoutExpired):
@@ -84,6 +92,16 @@ class Worker:
     def wait(self) -> None:
         self._process.wait()
         self.connection.close()
+        if self.sanitizer:
+            self.sanitizer.close()
+
+    def _last_words(self) -> str:
+        """Stops a worker that is leaving anyway. The sanitizer's report is whole only once it has."""
+        if self.sanitizer:
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                self._process.wait(20)
+        self.stop()
+        return self.sanitizer.report() if self.sanitizer else ""
 
     def _send(self, message: object) -> None:
         with contextlib.suppress(ConnectionError):  # the next poll finds out why it died
@@ -97,7 +115,9 @@ class Worker:
         assert self.kernel and self.job
         if self._launch is None:
             return max(OTHER_WORK_SECONDS, self._timeout)
-        return self._timeout * (SLOW_LAUNCH_FACTOR if self.job.case.is_large or self.kernel.arrays else 1)
+        return self._timeout * (
+            SLOW_LAUNCH_FACTOR if self.job.case.is_large or self.kernel.arrays or self.sanitizer else 1
+        )
 
     def _ended(self, cause: str, what_happened: str) -> Outcome:
         assert self.kernel and self.job

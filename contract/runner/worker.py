@@ -2,6 +2,7 @@
 
 import ctypes
 import gc
+import os
 import signal
 import sys
 import traceback
@@ -18,11 +19,13 @@ from contract.spec.model import Kernel
 _PR_SET_PDEATHSIG = 1
 
 
-def serve(descriptor: int) -> None:
+def serve() -> None:
     _die_with_parent()
-    connection = Connection(descriptor)
+    # The socket arrives as stdin, which even a wrapper such as compute-sanitizer passes on.
+    connection = Connection(os.dup(0))
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     try:
-        workshop = Workshop(open_device(connection.recv()), lambda what: connection.send(("launch", what)))
+        workshop = Workshop(open_device(*connection.recv()), lambda what: connection.send(("launch", what)))
         gc.freeze()
         kernel: Kernel
         while not workshop.is_spent:
@@ -42,7 +45,7 @@ def serve(descriptor: int) -> None:
         connection.send(("error", f"Kernelgate itself failed; please report this.\n{traceback.format_exc()}"))
 
 
-def open_device(machine: Machine) -> Device:
+def open_device(machine: Machine, is_sanitized: bool) -> Device:
     if machine.backend == "cpu":
         from contract.backends.cpu import CpuDevice
 
@@ -51,7 +54,7 @@ def open_device(machine: Machine) -> Device:
         from contract.backends.cuda.gpu import CudaDevice
     except ImportError as error:
         raise NoVerdict(f"CuPy is installed but cannot be imported: {error}") from None
-    return CudaDevice(machine.arch)
+    return CudaDevice(machine.arch, is_sanitized=is_sanitized)
 
 
 def _die_with_parent() -> None:

@@ -15,18 +15,19 @@ LARGE_BAND = 1 << 20
 class MirroredBuffer(HostBuffer):
     """A small buffer: built and inspected on the host, with one copy each way."""
 
-    def __init__(self, content: np.ndarray | int, size: int, guard: int) -> None:
+    def __init__(self, content: np.ndarray | int, size: int, guard: int, *, is_bare: bool = False) -> None:
         # Wide enough to catch a kernel that runs a whole tile past the end of a short batch.
-        band = min(max(size, 16 << 10), 256 << 10) // ALIGNMENT * ALIGNMENT
+        band = 0 if is_bare else min(max(size, 16 << 10), 256 << 10) // ALIGNMENT * ALIGNMENT
         super().__init__(content, size, guard, band)
         self._on_gpu = cupy.empty(self.image.size, np.uint8)
-        self._on_gpu.set(self.image)
+        if self.image.size:
+            self._on_gpu.set(self.image)
         self.data = self._on_gpu[band : band + size]
         self.pointer = self._on_gpu.data.ptr + band
 
     @functools.cached_property
     def _fetched(self) -> np.ndarray:
-        return self._on_gpu.get(out=self.image)
+        return self._on_gpu.get(out=self.image) if self.image.size else self.image
 
     def read(self) -> np.ndarray:
         return self._fetched[self.band : self.band + self.size]

@@ -23,8 +23,11 @@ class CudaDevice(Device):
     is_gpu = True
     xp = cupy
 
-    def __init__(self, arch: str) -> None:
-        self.arch = arch
+    def __init__(self, arch: str, *, is_sanitized: bool = False) -> None:
+        """compute-sanitizer knows only allocations, so under it each buffer is one, with no guards and no pool."""
+        self.arch, self._is_sanitized = arch, is_sanitized
+        if is_sanitized:
+            cupy.cuda.set_allocator(None)
         try:
             self._chores = Chores(arch)
         except _CUDA_ERRORS as error:
@@ -34,7 +37,9 @@ class CudaDevice(Device):
     def buffer(self, content: Array | int, size: int, guard: int, *, large: bool, read_only: bool) -> Buffer:
         if large:
             return ResidentBuffer(content, size, guard, read_only, self._chores)
-        return MirroredBuffer(content if isinstance(content, int) else to_host(content), size, guard)
+        return MirroredBuffer(
+            content if isinstance(content, int) else to_host(content), size, guard, is_bare=self._is_sanitized
+        )
 
     def address(self, buffers: Mapping[str, Any], view: View) -> int:
         return buffers[view.buffer].pointer + view.offset
@@ -68,7 +73,8 @@ class CudaDevice(Device):
         return []
 
     def disturb(self, conditions: Conditions) -> None:
-        self._chores.scribble(conditions.fill)
+        if not self._is_sanitized:
+            self._chores.scribble(conditions.fill)
         if conditions.schedule:
             self._chores.compete(conditions.schedule)
 

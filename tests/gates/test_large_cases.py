@@ -1,0 +1,67 @@
+"""The code for served and wide cases, which only a GPU reaches, run on the emulator with its thresholds lowered."""
+
+import pytest
+
+from contract.backends.cpu import CpuDevice
+from contract.gates.examine import examine
+from contract.gates.harness import Workshop
+from contract.gates.table import CHECKS
+from contract.spec.load import load_contract
+from tests.support import write_project
+
+GEMV = """
+extern "C" __global__ void gemv(const float* x, const float* w, const int* ids, float* y, int n, int k) {
+  const size_t row = blockIdx.x, expert = ids[row];
+  for (int col = threadIdx.x; col < n; col += blockDim.x) {
+    float sum = 0;
+    for (int i = 0; i < k; ++i) sum = fmaf(x[X(row * k + i)], w[W((expert * n + col) * k + i)], sum);
+    y[row * n + col] = row == BAD_ROW ? -sum : sum;
+  }
+}
+"""
+FIELDS = {
+    "reference": "reference.py:gemv",
+    "inputs": {"x": "f32[rows, k]", "w": "f32[experts, n, k]", "ids": "i32[rows] = route(experts)"},
+    "outputs": {"y": "f32[rows, n]"},
+    "launch": {"entry": "gemv", "grid": "rows", "block": 4, "args": "x, w, ids, y, n, k"},
+    "shapes": [{"rows": 3, "experts": 3, "n": 4, "k": 8}],
+    "served": [{"rows": 700, "experts": 16, "n": 32, "k": 64}],
+    "dims": {"n": {}, "k": {}},
+}
+
+
+@pytest.mark.parametrize(
+    ("defines", "failures"),
+    [
+        ({}, set()),
+        ({"X(i)": "(unsigned short)(i)"}, {"wide"}),
+        ({"W(i)": "(unsigned short)(i)"}, {"wide"}),
+        ({"BAD_ROW": 697}, {"bound"}),
+    ],
+)
+def test_large_cases_catch_narrow_offsets_and_one_bad_row(tmp_path, monkeypatch, defines, failures):
+    for module in ("contract.cases.scale", "contract.gates.scale"):
+        monkeypatch.setattr(f"{module}.WIDE_OFFSET", 2**16)
+    monkeypatch.setattr("contract.cases.inputs.MAX_DRAWN_ELEMENTS", 2**12)
+    monkeypatch.setattr("contract.gates.judging.BLOCK_ELEMENTS_ON_HOST", 2**12)
+    fields = FIELDS | {"defines": {"X(i)": "(i)", "W(i)": "(i)", "BAD_ROW": "~0ull"} | defines}
+    files = {"kernel.cu": GEMV, "reference.py": "from contract import routed_dot as gemv\n"}
+    kernel = (
+        load_contract(write_project(tmp_path, {"k": fields}, files=files) / "contract.yaml").sets["demo"].kernels["k"]
+    )
+    device = CpuDevice()
+    device.is_gpu = True
+    workshop = Workshop(device, lambda launch: None)
+    checks = failures or ("bound", "exact", "repeat", "rows", "guards", "written", "wide")
+    outcomes = [
+        examine(workshop, kernel, check, case)
+        for check in checks
+        for case in CHECKS[check].cases(kernel, 0)
+        if case.needs_gpu
+    ]
+    findings = [finding for outcome in outcomes for finding in outcome.findings]
+    assert {outcome.status for outcome in outcomes} <= {"held", "failed"}
+    assert {finding.check for finding in findings} == failures
+    if "BAD_ROW" in defines:
+        assert "y[697, 0]" in findings[0].message
+        assert "only row 697" in findings[0].message
