@@ -12,7 +12,7 @@ import numpy as np
 from contract.cases.case import Case
 from contract.cases.patterns import Shape, draw
 from contract.cases.routing import draw_routing
-from contract.cases.stored import stored_tensor
+from contract.cases.stored import require_stored_shapes, stored_tensor
 from contract.cases.styles import style_of
 from contract.errors import NoVerdict
 from contract.memo import Memo
@@ -134,6 +134,7 @@ def _recipe(kernel: Kernel, tensor: Tensor, case: Case) -> tuple[str, Maker]:
     elif kind == "function":
         detail, make = (detail, sorted(values.items())), partial(_generated, tensor, values)
     elif kind == "stored":
+        require_stored_shapes(kernel, tensor.name)
         detail, make = tensor.values.key, partial(_stored, tensor)
     else:
         make = partial(_in_domain, tensor, arguments)

@@ -1,0 +1,78 @@
+"""Finds the weight that a declaration names, in the type that it declares."""
+
+import itertools
+from pathlib import Path
+
+import numpy as np
+
+from contract.cases.stored.entries import Entries, Entry, Unusable, unknown_tensor
+from contract.cases.stored.gguf_files import read_gguf
+from contract.cases.stored.npy_files import read_npy
+from contract.cases.stored.safetensors_files import read_index, read_safetensors
+from contract.cases.stored.schemes import SCHEMES, Weight, assemble, schemes_in, wrong_type
+from contract.errors import short_path
+from contract.numerics import Format, find_format
+
+EXPERT = "{expert}"
+
+_READERS = {".safetensors": read_safetensors, ".json": read_index, ".gguf": read_gguf}
+
+
+def names_of(file: Path, key: str | None, format: Format) -> list[str]:
+    """One name, or with `{expert}` one for each expert from 0 on."""
+    if file.suffix == ".npy":
+        if key:
+            raise Unusable(f"a .npy file holds one tensor, with no name; remove `:{key}`")
+        return [""]
+    entries = _READERS[file.suffix](file)
+    if not key:
+        example = f", such as {file.name}:{next(iter(entries))}" if entries else ""
+        raise Unusable(f"name one of the {len(entries):,} tensors of {short_path(file)}{example}")
+    if EXPERT not in key:
+        return [key]
+    names = (key.replace(EXPERT, str(expert)) for expert in itertools.count())
+    return [next(names), *itertools.takewhile(lambda name: _is_named(entries, name, format), names)]
+
+
+def find_weight(file: Path, name: str, format: Format) -> Weight:
+    has_parts = any(scheme.type == format.name for scheme in SCHEMES)
+    if file.suffix == ".npy":
+        if has_parts:
+            raise Unusable(f"{format.name} has several buffers, and a .npy file holds one; use a .safetensors file")
+        return _plain(short_path(file), read_npy(file, format), format)
+    entries = _READERS[file.suffix](file)
+    found = schemes_in(entries, name)
+    for scheme in found:
+        if scheme.type == format.name:
+            return assemble(scheme, entries, name)
+    if name in entries and (entries[name].type == format.name or not found):
+        if has_parts and entries[name].type in ("u8", "e4m3"):
+            raise Unusable(_what_is_lacking(entries, name, format))
+        return _plain(f"'{name}'", entries[name], format)
+    if found:
+        raise Unusable(_declare(f"'{name}'", found[0].type, format))
+    if _is_named(entries, name, format):
+        raise Unusable(_what_is_lacking(entries, name, format))
+    raise Unusable(f"in {short_path(file)}: {unknown_tensor(name, entries)}")
+
+
+def _is_named(entries: Entries, name: str, format: Format) -> bool:
+    return name in entries or any(each.names(name)[0] in entries for each in SCHEMES if each.type == format.name)
+
+
+def _plain(label: str, entry: Entry, format: Format) -> Weight:
+    if entry.type != format.name:
+        raise Unusable(_declare(label, entry.type, format))
+    return Weight(entry.shape, {"": np.atleast_1d(entry.bits)})
+
+
+def _declare(label: str, stored_type: str, format: Format) -> str:
+    fix = f"declare it as {stored_type}" if find_format(stored_type) else f"save it as {format.name}"
+    return f"{label} is {stored_type}, not {format.name}, and nothing is converted; {fix}"
+
+
+def _what_is_lacking(entries: Entries, name: str, format: Format) -> str:
+    schemes = [scheme for scheme in SCHEMES if scheme.type == format.name]
+    nearest = max(schemes, key=lambda scheme: sum(each in entries for each in scheme.names(name)))
+    missing = " and ".join(f"'{each}'" for each in nearest.names(name) if each not in entries)
+    return wrong_type(nearest, entries, name) or f"{format.name} also needs {missing}, which the file does not have"
