@@ -6,7 +6,7 @@ import pytest
 from contract.backends.emulator import Program
 
 from .fragments import a_fragments, b_fragments, c_fragments, mma_kernel
-from .harness import DATA, assert_same_bits, launch, ptx_entry
+from .harness import DATA, assert_same_bits, launch, ptx_entry, random_words
 
 VECTORS = np.load(DATA / "h100_vectors.npz")
 INPUTS = {
@@ -47,3 +47,23 @@ def test_scalar(opcode):
     out = np.zeros_like(wanted)
     assert not launch(program, len(out), 1, columns=np.stack(inputs, axis=1).astype(np.uint32), out=out).faults
     assert_same_bits(out, wanted, *inputs)
+
+
+@pytest.mark.parametrize("kind", ["f32.bf16.bf16.f32", "s32.s8.s8.s32"])
+def test_neighbouring_products_give_what_they_give_one_by_one(kind):
+    opcode = f"mma.sync.aligned.m16n8k{16 if 'bf16' in kind else 32}.row.col.{kind}"
+    x, y, z = "{r0, r1, r2, r3}", "{r4, r5, r6, r7}", "{r8, r9, r10, r11}"
+    products = [(y, x, y), (z, x, y), (y, x, z), (y, x, y), (z, y, z), (x, x, "{r9, r8, r4, r5}"), *[(z, x, z)] * 9]
+    registers = random_words(kind, 14 * 32) & 0x807F807F | 0x3E003E00
+
+    def results(between):
+        out = np.zeros_like(registers)
+        body = f"""
+            .reg .b32 r<14>; mad.wide.u32 in, i, 56, in; mad.wide.u32 out, i, 56, out;
+            {"".join(f"ld.global.b32 r{n}, [in+{4 * n}];" for n in range(14))}
+            {between.join(f"{opcode} {d}, {a}, {{r12, r13}}, {c};" for d, a, c in products)}
+            {"".join(f"st.global.b32 [out+{4 * n}], r{n};" for n in range(14))}"""
+        launch(Program(ptx_entry(body)), 1, 32, registers=registers, out=out)
+        return out
+
+    assert_same_bits(results(""), results("bar.warp.sync -1;"))

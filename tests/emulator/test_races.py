@@ -93,3 +93,38 @@ def test_a_block_does_not_inherit_shared_memory():
 def test_a_copy_lands_only_at_its_wait():
     y, _ = run(FILL + 'COPY(s + t, y + 64); y[t] = s[t]; PTX("cp.async.wait_all;"); y[t] += s[t];')
     assert y[:64].tolist() == list(range(1000, 1064))
+
+
+UPDATES = """extern "C" __global__ void k(int* y, int cells, int amount) {
+  y[(blockIdx.x * blockDim.x + threadIdx.x) % cells] += amount;
+}
+extern "C" __global__ void in_turns(int* y) {
+  for (int turn = 0; turn < blockDim.x; ++turn) {
+    if (threadIdx.x == turn) y[blockIdx.x] += 1;
+    __syncthreads();
+  }
+}
+extern "C" __global__ void locked(int* y) {
+  while (atomicCAS(y + 1, 0, 1)) {}
+  __threadfence();
+  *y += 1;
+  __threadfence();
+  atomicExch(y + 1, 0);
+}"""
+
+
+@pytest.mark.parametrize(
+    ("cells", "amount", "wording"),
+    [(128, 1, None), (1, 0, None), (40, 1, "with no barrier between them"), (64, 1, "of another block")],
+)
+def test_plain_updates_of_one_global_word_race(cells, amount, wording):
+    y = np.zeros(128, np.int32)
+    faults = launch(cuda(UPDATES), 2, 64, y=y, cells=np.int32(cells), amount=np.int32(amount)).faults
+    assert [(fault.kind, wording in fault.message) for fault in faults] == [("race", True)] * bool(wording)
+
+
+@pytest.mark.parametrize(("entry", "sums"), [("in_turns", [64, 64]), ("locked", [128, 0])])
+def test_ordered_updates_of_a_global_word_do_not_race(entry, sums):
+    y = np.zeros(2, np.int32)
+    assert launch(cuda(UPDATES), 2, 64, entry=entry, y=y).faults == ()
+    assert y.tolist() == sums

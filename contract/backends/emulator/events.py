@@ -112,6 +112,8 @@ class Events:
         machine, index = thread.machine, stamp & races.THREAD_MASK
         rows, x = divmod(index, machine.block_x)
         who = f"thread ({x}, {rows % machine.block_y}, {rows // machine.block_y})"
+        if stamp & races.OTHER_BLOCK:
+            return f"races with the write by {who} of another block ({_instruction(other)})"
         if stamp & races.IN_FLIGHT:
             return f"races with the copy by {who} ({_instruction(other)}), which has not been waited for"
         verb = "read" if other.name in ("ld", "ldmatrix") or "load" in other.modifiers else "write"

@@ -37,10 +37,16 @@ def address_of(op: Operation, operand: Operand, space: int | None) -> Value:
     return address if space in (None, GLOBAL) else address & 0xFFFFFFFF
 
 
+def stage(op: Operation, values: Sequence[Value]) -> None:
+    """Shows the race checks what a store is about to write."""
+    for index, value in enumerate(values):
+        op.code.store(value, op.function.thread, STAGED_OFFSET + index * value.type.bits // 8)
+
+
 def pointer_to(
     op: Operation, operand: Operand, space: int | None, size: int, flags: int, values: Sequence[Value] = ()
 ) -> Value:
-    """A host pointer that is safe to use. A store passes its `values`, which the race check wants to see."""
+    """A host pointer that is safe to use. A store passes its `values`."""
     function = op.function
     if isinstance(operand, Address) and isinstance(operand.base, Variable):
         variable = operand.base
@@ -61,8 +67,8 @@ def checked_pointer(
     access = describe(op, space, size, flags)
 
     def ask_runtime() -> Value:
-        for index, value in enumerate(values if space in (None, SHARED) else ()):
-            code.store(value, function.thread, STAGED_OFFSET + index * value.type.bits // 8)
+        if space in (None, SHARED):
+            stage(op, values)
         checker = locate if space != SHARED else write_shared if flags & WRITES else read_shared
         return function.call(checker, address, access).to(PTR)
 
@@ -76,7 +82,4 @@ def checked_pointer(
     shift = size.bit_length() - 1
     element = offset.intrinsic("fshr", offset, shift) if shift else offset
     count = function.field(Region, "size", region).unsigned >> shift
-    fast = code.block
-    with code.when(element >= count, unlikely=True):
-        slow = ask_runtime(), code.block
-    return code.merge((direct, fast), slow)
+    return code.unless(element >= count, direct, ask_runtime)

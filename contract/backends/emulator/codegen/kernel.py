@@ -7,6 +7,7 @@ from ..llvm.builder import Unit
 from ..llvm.records import fields, size_of
 from ..llvm.values import BOOL, PTR, S64
 from ..ptx.approximations import rewrite_approximations
+from ..ptx.batches import batch_products
 from ..ptx.flow import BasicBlock, basic_blocks, live_across
 from ..ptx.fusion import fusable_sums, fuse
 from ..ptx.inline import flatten
@@ -43,20 +44,30 @@ def translate_entry(module: Module, entry: Function, variables: ModuleVariables,
     if uncertain:
         fuse(blocks)
     insert_pauses(blocks)
+    steps = [sum(map(_steps_of, block.instructions)) for block in blocks]
+    batch_products(blocks)
 
     unit = Unit()
     code = unit.function(SYMBOL, S64, [PTR, PTR], exported=True)
     registers = Registers(code, blocks, live_across(blocks, suspends), aligned(size_of(Thread)))
     function = ThreadCode(code, registers, Layout(variables, entry, registers.end))
     function.unseen_nans = unseen_nans(blocks)
-    function.has_fences = any(_FENCES & {item.name, *item.modifiers} for block in blocks for item in block.instructions)
+    instructions = [instruction for block in blocks for instruction in block.instructions]
+    function.has_fences = any(_FENCES & {item.name, *item.modifiers} for item in instructions)
+    function.loaded_addresses = {
+        operand for item in instructions if item.name == "ld" for operand in item.operands[1:2]
+    }
     if uncertain:
         function.listing.inexact["ptxas may fuse an unrounded mul with this add, or not"] = uncertain[0]
-    _generate(function, blocks)
+    _generate(function, blocks, steps)
     return Translation(unit, function.listing, function.layout)
 
 
-def _generate(function: ThreadCode, blocks: list[BasicBlock]) -> None:
+def _steps_of(instruction: Instruction) -> int:
+    return _STEPS_PER_STOP if suspends(instruction) else 1
+
+
+def _generate(function: ThreadCode, blocks: list[BasicBlock], steps: list[int]) -> None:
     code = function.code
     dispatch = code.label()
     starts = [code.label() for _ in blocks]
@@ -68,8 +79,7 @@ def _generate(function: ThreadCode, blocks: list[BasicBlock]) -> None:
     for block in blocks:
         code.begin(starts[block.index])
         function.registers.forget()
-        steps = sum(_STEPS_PER_STOP if suspends(instruction) else 1 for instruction in block.instructions)
-        fuel = code.load(S64, function.fuel) - steps
+        fuel = code.load(S64, function.fuel) - steps[block.index]
         code.store(fuel, function.fuel)
         if block in loop_heads:
             with code.when(fuel < 0, unlikely=True):

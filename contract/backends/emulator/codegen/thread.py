@@ -8,7 +8,7 @@ from ..llvm.builder import Builder, Routine
 from ..llvm.native import routine
 from ..llvm.records import fields
 from ..llvm.values import S64, U32, Value
-from ..ptx.syntax import Instruction, Label, Register
+from ..ptx.syntax import Instruction, Label, Operand, Register
 from ..runtime.state import EXIT, HALTED, LANES, MAX_SITES, Machine, Thread, halt
 from ..variables import Layout
 from .registers import Registers
@@ -28,7 +28,7 @@ class StopEntry:
 class Listing:
     """What the numbers in the generated code stand for."""
 
-    stops: list[StopEntry] = field(default_factory=lambda: [StopEntry(EXIT)])
+    stops: dict[StopEntry, int] = field(default_factory=lambda: {StopEntry(EXIT): 0})
     resumes: list[Instruction] = field(default_factory=list)  # where a thread waits, by its `resume` less one
     sites: list[Instruction] = field(default_factory=list)
     tables: list[str] = field(default_factory=list)
@@ -43,6 +43,7 @@ class ThreadCode:
         self.labels: dict[Label, str] = {}
         self.unseen_nans: set[Register] = set()
         self.has_fences = False
+        self.loaded_addresses: set[Operand] = set()
         self.fuel, self.key = code.variable(S64), code.variable(S64)
         self.resume_labels: list[str] = []
         self.leave_label = code.label()
@@ -82,18 +83,20 @@ class ThreadCode:
         self.call(halt, event, self.site(instruction), extra)
         self.leave(HALTED)
 
-    def stop(self, instruction: Instruction, entry: StopEntry, detail: Value, operands: Sequence[Value] = ()) -> None:
+    def stop(
+        self, instruction: Instruction, entry: StopEntry, detail: Value, operands: Sequence[Value | None] = ()
+    ) -> None:
         """Puts operands in the exchange and returns to the scheduler. The code that follows runs on resumption."""
         code, listing = self.code, self.listing
         if operands:
             column = self.field(Thread, "exchange")
             for index, operand in enumerate(operands):
-                code.store(operand.unsigned.to(U32), column, index * ROW_BYTES)
-        if entry not in listing.stops:
-            listing.stops.append(entry)
+                if operand is not None:
+                    code.store(operand.unsigned.to(U32), column, index * ROW_BYTES)
+        number = listing.stops.setdefault(entry, len(listing.stops))
         listing.resumes.append(instruction)
         self.set_field("resume", code.constant(S64, len(listing.resumes)))
-        self.leave(detail.unsigned.to(S64) | listing.stops.index(entry) << 32)
+        self.leave(detail.unsigned.to(S64) | number << 32)
         self.resume_labels.append(code.label())
         code.begin(self.resume_labels[-1])
         self.registers.forget()

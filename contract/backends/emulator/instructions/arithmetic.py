@@ -4,7 +4,7 @@ import operator
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from ..formats import DOUBLE, FORMATS, SINGLE, Format, flush, narrow, sum_to_odd, widen
+from ..formats import BRAIN, DOUBLE, FORMATS, SINGLE, Format, flush, narrow, sum_to_odd, widen
 from ..llvm.values import F32, F64, S32, U32, U64, Type, Value
 
 ROUNDINGS = ("rn", "rz", "rm", "rp")
@@ -106,7 +106,16 @@ class Arithmetic:
             return double_nan(in_host_mode(self.rounding, lambda x, y, z: x.intrinsic("fma", y, z), a, b, c), b, c, a)
         if self.format == SINGLE and self.rounding == "rn" and not self.ftz:
             return self.encode(a.intrinsic("fma", b, c))
-        return self.encode(self.flush_tiny(sum_to_odd(a.to(F64) * b.to(F64), c.to(F64), self.rounding)))
+
+        def exactly() -> Value:
+            return self.encode(self.flush_tiny(sum_to_odd(a.to(F64) * b.to(F64), c.to(F64), self.rounding)))
+
+        if self.format != BRAIN or self.ftz:
+            return exactly()
+        # Rounding to f32 first does harm only where it lands halfway between two bf16 values.
+        single = a.intrinsic("fma", b, c)
+        is_halfway = (single.view(U32) & 0xFFFF).eq(0x8000)
+        return a.code.unless(is_halfway.any(), self.encode(single), exactly)
 
     def divide(self, left: Value, right: Value) -> Value:
         a, b = self.decode(left), self.decode(right)

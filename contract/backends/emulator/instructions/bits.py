@@ -3,7 +3,7 @@
 import operator
 
 from ..codegen.operation import Operation
-from ..llvm.values import BOOL, S32, U8, U32, U64, Type, Value, pack, unpack
+from ..llvm.values import BOOL, S8, S32, U32, U64, Type, Value, pack, unpack
 from .table import BIT_TYPES, INTEGERS, instruction
 
 _WORDS = ("u32", "s32", "u64", "s64")
@@ -203,11 +203,15 @@ def permute(op: Operation) -> None:
         if mode:
             selectors = sum(value << 16 * index for index, value in enumerate(_PERMUTE_MODES[mode]))
             selector = (low.code.constant(U64, selectors) >> ((selector & 3) * 16).to(U64)).to(U32)
-        both, chosen = pack([low, high]), []
-        for position in range(0, 16, 4):
-            byte = (both >> (((selector >> position) & 7) * 8).to(U64)).to(U8)
-            chosen.append((selector & (8 << position)).ne(0).select((byte.signed >> 7).unsigned, byte))
-        return pack(chosen)
+        both, nibbles = pack([low, high]), [selector >> position for position in range(0, 16, 4)]
+        chosen = [(both >> ((nibble & 7) * 8).to(U64)).to(S8) for nibble in nibbles]
+
+        def with_signs() -> Value:
+            return pack(
+                [(nibble & 8).ne(0).select(byte >> 7, byte) for nibble, byte in zip(nibbles, chosen, strict=True)]
+            )
+
+        return low.code.unless((selector & 0x8888).ne(0), pack(chosen), with_signs)
 
     low, high, selector = op.sources(U32, U32, U32)
     fixed = op.literal(3)

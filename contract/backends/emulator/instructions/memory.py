@@ -1,13 +1,14 @@
 """Loads, stores, address conversion and cp.async."""
 
 from ..addresses import GLOBAL, SHARED, generic_base
-from ..codegen.access import address_of, describe, pointer_to, state_space
+from ..codegen.access import address_of, describe, pointer_to, stage, state_space
 from ..codegen.operation import Operation
 from ..llvm.values import BOOL, S64, U32, U64, Type, Value
 from ..ptx.syntax import Immediate, Negated, Register
 from ..runtime.copies import issue_copy, wait_for_copies
 from ..runtime.races import acquire, publish
 from ..runtime.state import READS, STRONG, WRITES, Thread
+from ..runtime.updates import watch_update
 from .table import instruction
 
 SCOPES = ("cta", "cluster", "gpu", "sys")
@@ -59,6 +60,10 @@ def store(op: Operation) -> None:
     values = [op.read(item, type) for item in op.items(1)]
     before_access(op, order)
     pointer = pointer_to(op, op.operands[0], space, count * size, WRITES | (STRONG if order else 0), values)
+    if space in (None, GLOBAL) and not order and op.operands[0] in op.function.loaded_addresses:
+        stage(op, values)
+        address, access = address_of(op, op.operands[0], space), describe(op, space, count * size, WRITES)
+        op.function.call(watch_update, address, pointer, access, int(op.function.has_fences))
     for index, value in enumerate(values):
         op.code.store(value, pointer, index * size)
 

@@ -162,6 +162,13 @@ class Builder:
         yield
         self.begin(after)
 
+    def unless(self, exception: Value, usual: Value, otherwise: Callable[[], Value]) -> Value:
+        """The usual value, except in a rare case, whose code is kept out of the way."""
+        before = self.block
+        with self.when(exception, unlikely=True):
+            rare = otherwise(), self.block
+        return self.merge((usual, before), rare)
+
     @contextmanager
     def repeat(self, count: Value | int) -> Iterator[Value]:
         """Runs the body for 0, 1, ... count - 1, and at least once."""

@@ -148,6 +148,9 @@ class Value:
     def is_nan(self) -> "Value":
         return self.compare("uno", 0.0)
 
+    def any(self) -> "Value":
+        return self.view(Type("u", self.type.lanes)).ne(0)
+
     def select(self, if_true: "Value | float", if_false: "Value | float") -> "Value":
         model = if_true if isinstance(if_true, Value) else if_false
         assert isinstance(model, Value), "one side must give the type"

@@ -39,7 +39,9 @@ _STATEMENT = re.compile(
 _OPERAND = re.compile(r"(?:\{[^}]*\}|\[[^\]]*\]|\([^)]*\)|[^,])+")
 _SUM = re.compile(rf"({IDENTIFIER})\s*(?:\+|(?=-))\s*(.+)")
 _NUMBERED = re.compile(r"(.*?)(0|[1-9]\d*)")
-_TOOLKIT_HEADER = re.compile(r"(nvidia|cuda|cupy|targets)[^/]*/(.*/)?_?(include|cccl)/|__nv_|^/usr/include/", re.I)
+_TOOLKIT_HEADER = re.compile(
+    r"/(nvidia/cu\w+|cuda(-[\d.]+|/v[\d.]+)?|targets/[\w-]+|cupy/_core)/include/|^/usr/include/|__nv_", re.IGNORECASE
+)
 
 
 class Scope:
@@ -137,9 +139,9 @@ def parse_body(module: Module, function: Function, bound: Mapping[str, Operand],
 
 
 def _declare(function: Function, scope: Scope, lines: SourceLines) -> Iterator[tuple[re.Match[str], Scope, Location]]:
-    text = function.body.rstrip("; \t\r\n") + ";" if function.body.strip("; \t\r\n") else ""
-    position, line = 0, function.first_line
-    while position < len(text) and text[position:] != ";":
+    text, position, line = function.body, 0, function.first_line
+    end = len(text.rstrip("; \t\r\n"))
+    while position < end:
         statement = _STATEMENT.match(text, position)
         if statement is None:
             raise _unreadable(text[position:], Location(line, lines.current))

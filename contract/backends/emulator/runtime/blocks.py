@@ -21,22 +21,30 @@ from .state import (
 from .warps import run_warp
 
 PATIENCE = 64  # rounds of polling, after which a block lets other blocks run
+CACHE_LINE = 64
 CLOCKS_BYTES = 8 * LANES
 EXCHANGE_BYTES = 4 * LANES * EXCHANGE_ROWS
 
 
+def cell_bytes(machine: Machine) -> int:
+    return machine.shared_bytes * size_of(Cell) if machine.watch_shared else 0
+
+
+def block_bytes(machine: Machine) -> int:
+    warp_bytes = size_of(Warp) + EXCHANGE_BYTES + (2 + LANES) * CLOCKS_BYTES + LANES * machine.thread_bytes
+    fixed_bytes = size_of(Block) + BARRIERS * (size_of(Barrier) + CLOCKS_BYTES) + machine.segment_count + CACHE_LINE
+    return fixed_bytes + machine.warp_count * warp_bytes + machine.shared_bytes + cell_bytes(machine)
+
+
 def new_block(machine: Machine) -> Block:
     """One allocation holds all of a block. Its address is 0 if there is no memory."""
-    warp_bytes = size_of(Warp) + EXCHANGE_BYTES + (2 + LANES) * CLOCKS_BYTES + LANES * machine.thread_bytes
-    cell_bytes = machine.shared_bytes * size_of(Cell) if machine.watch_shared else 0
-    fixed_bytes = size_of(Block) + BARRIERS * (size_of(Barrier) + CLOCKS_BYTES) + machine.segment_count + 64
-    block = Block(allocate(fixed_bytes + machine.warp_count * warp_bytes + machine.shared_bytes + cell_bytes))
+    block = Block(allocate(block_bytes(machine)))
     if not block.address:
         return block
     block.machine = machine
     block.warps = Array[Warp](block.address + size_of(Block))
     block.barriers = Array[Barrier](block.warps[machine.warp_count].address)
-    free = block.barriers[BARRIERS].address + 63 & -64
+    free = block.barriers[BARRIERS].address + CACHE_LINE - 1 & -CACHE_LINE
     for index in range(BARRIERS):
         block.barriers[index].knows = Array[int](free)
         free += CLOCKS_BYTES
@@ -44,7 +52,7 @@ def new_block(machine: Machine) -> Block:
         free = place_warp(block, index, free)
     block.shared = free
     block.cells = Array[Cell](free + machine.shared_bytes)
-    block.cell_shifts = Bytes(block.cells.address + cell_bytes)
+    block.cell_shifts = Bytes(block.cells.address + cell_bytes(machine))
     fill(block.cell_shifts.address, WIDEST_CELL_SHIFT, machine.segment_count)
     arrange(machine, machine.lane_order, LANES)
     arrange(machine, machine.warp_order, machine.warp_count)
@@ -84,6 +92,7 @@ def free_block(block: Block) -> None:
 
 def start_block(block: Block, number: int) -> None:
     machine = block.machine
+    block.number = number
     block.x = number % machine.grid_x
     block.y = number // machine.grid_x % machine.grid_y
     block.z = number // (machine.grid_x * machine.grid_y)

@@ -2,12 +2,13 @@
 
 from ..llvm.primitives import allocate, call, release
 from ..llvm.records import Bytes, Words
-from .blocks import free_block, new_block, run_block, start_block
+from .blocks import block_bytes, free_block, new_block, run_block, start_block
 from .order import IN_ORDER, REVERSED, arrange
 from .state import OUT_OF_MEMORY, Block, Machine
 
 MAX_RESIDENT_THREADS = 132 * 2048  # what an H100 holds at once
 MAX_RESIDENT_BLOCKS = 132 * 32
+MAX_RESIDENT_BYTES = 1 << 30
 MAX_SHUFFLED_BLOCKS = 1 << 26
 
 
@@ -32,6 +33,7 @@ def run_grid(machine: Machine) -> None:
     else:
         out_of_memory(machine)
     release(order.address)
+    release(machine.updates.address)
     refuel(machine)
 
 
@@ -62,6 +64,7 @@ def run_together(first: Block, order: Words, count: int, position: int) -> None:
     for earlier in range(position):
         started[block_at(machine, order, count, earlier)] = 1
     room = min(MAX_RESIDENT_BLOCKS, MAX_RESIDENT_THREADS // machine.thread_count)
+    room = max(1, min(room, MAX_RESIDENT_BYTES // block_bytes(machine)))
     residents = 1
     candidate = 0
     busy = 1

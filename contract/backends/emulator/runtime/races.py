@@ -31,7 +31,8 @@ THREAD_MASK = 0x3FF
 WAS_STRONG = 1 << 10
 IN_FLIGHT = 1 << 11  # a cp.async that has not been waited for
 AGREED = 1 << 12  # several threads wrote this same value
-STAMP_SITE_SHIFT, TIME_SHIFT = 13, 29
+OTHER_BLOCK = 1 << 13
+STAMP_SITE_SHIFT, TIME_SHIFT = 14, 30
 
 
 def tick(block: Block) -> int:

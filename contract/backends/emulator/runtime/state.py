@@ -51,6 +51,14 @@ class Stop(Record):
     variant: int
 
 
+class Update(Record):
+    """A store that changed global memory (see `updates`)."""
+
+    target: int
+    block: int
+    stamp: int
+
+
 class Machine(Record):
     """One launch."""
 
@@ -90,6 +98,7 @@ class Machine(Record):
     faulted_sites: Bytes  # a bit for each kind of fault
     fault_counts: Bytes
     prints_left: int
+    updates: Array[Update]
 
 
 class Cell(Record):
@@ -115,6 +124,7 @@ class Block(Record):
     x: int
     y: int
     z: int
+    number: int
     machine: Machine
     warps: Array[Warp]
     live_warps: int

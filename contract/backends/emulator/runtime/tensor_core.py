@@ -48,17 +48,22 @@ class Product:
         return self.a == self.b and self.c == self.d and self.d in (("f32", "f16") if self.a == "f16" else ("f32",))
 
     def routine(self) -> Routine:
-        """Takes a warp, its lanes, and the number of products that lie one after another in the exchange."""
+        """Takes a warp, its lanes and a variant, and computes products that lie one after another in the exchange.
+
+        The variant's lowest four bits count them. Each further four give the product in whose rows one finds its c.
+        """
         name = f"mma_{self.d}_{self.a}_{self.b}_{self.c}{'_saturated' * self.saturates}{'_split' * self.in_two_steps}"
 
         def define(unit: Unit) -> None:
             code = unit.function(name, S64, [S64] * 3, exported=True)
-            warp, _, count = code.parameters
+            warp, _, variant = code.parameters
             exchange = code.load(S64, warp, fields(Warp)["exchange"][0])
-            with code.repeat(count) as index:
+            with code.repeat(variant & 15) as index:
                 rows = code.offset(exchange, index * (ROWS * _ROW_BYTES))
+                source = code.offset(exchange, (variant >> (index + 1) * 4 & 15) * (ROWS * _ROW_BYTES))
+                _store_fragments(_fragments(source, C_ROW, 4), rows, C_ROW)
                 (_integers if self.d == "s32" else _bytes if ELEMENT_BITS[self.a] == 8 else _floats)(self, rows)
-            code.ret(count)
+            code.ret(variant)
 
         return Routine(name, define)
 
@@ -154,7 +159,7 @@ def _exponents(codes: Value, format: Format) -> Value:
 def _is_unusual(exponents: Value, format: Format, limit: int) -> Value:
     """Whether any number is infinite, NaN, or too large or small for the fast path."""
     outside = (exponents > min(limit, format.bias)) | ((exponents < -limit) & exponents.ne(_ABSENT))
-    return outside.view(Type("u", outside.type.lanes)).ne(0)
+    return outside.any()
 
 
 @dataclass(frozen=True)
