@@ -29,7 +29,6 @@ class Run:
     jobs: int | None = None
     timeout: float | None = None
     program: str = "kernelgate run"
-    sanitize: bool = False
 
     def rerun_command(self, kernel: Kernel, finding: Finding) -> str:
         words = ["--contract", short_path(self.contract.file), "--set", kernel.set, "--only", kernel.name]
@@ -48,7 +47,7 @@ def find_contract(given: Path | None) -> tuple[Path, bool]:
 
 
 def check(run: Run, display: Display) -> Report:
-    ledgers = run.selection.ledgers(run.contract, run.seed, run.machine.backend == "cuda", run.sanitize)
+    ledgers = run.selection.ledgers(run.contract, run.seed, run.machine.backend == "cuda")
     verdicts = _Verdicts(run, ledgers)
     total = sum(ledger.pending for ledger in ledgers)
     trim_cache()

@@ -54,14 +54,14 @@ def run(
     with _recording_no_verdict(markdown, junit):
         file, is_bundled = find_contract(contract)
         loaded = load_finished(file)
-        selection = Selection(*(tuple(values or ()) for values in (sets, only, checks, cases)))
+        selection = Selection(tuple(sets or ()), tuple(only or ()), tuple(checks or ()), tuple(cases or ()), sanitize)
         selection.subjects(loaded)
         machine = choose_machine(backend.value)
         earlier = read_baseline(baseline, machine, seed) if baseline else None
 
         display = open_display()
         display.say(f"Checking {'the bundled ' * is_bundled}{short_path(file)} on {machine}, seed {seed}")
-        report = check(Run(loaded, machine, selection, seed, jobs, timeout, _program(), sanitize), display)
+        report = check(Run(loaded, machine, selection, seed, jobs, timeout, _program()), display)
         if others := [name for name in loaded.sets if selection.sets and name not in selection.sets]:
             report.environment["sets_not_run"] = ", ".join(others)
         report.baseline = earlier and compare_with_baseline(report, earlier)

@@ -92,7 +92,7 @@ def rows(harness: Harness) -> bool:
             case = case.resized(rows=counts.pop())
     rng, compared = random_generator(case.seed, case.id), False
     for count in counts:
-        windows = 1 if case.is_large else max(1, ROWS_AT_EACH_SMALL_COUNT // count)
+        windows = max(1, ROWS_AT_EACH_SMALL_COUNT // count)
         for first in sorted({*map(int, rng.integers(0, inputs.rows - count + 1, windows))}):
             try:
                 require_same_alone(harness, inputs, whole, first, count)

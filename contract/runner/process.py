@@ -39,7 +39,7 @@ class Worker:
             # which keeps SUMMARY the last line of stdout.
             self._process = subprocess.Popen(
                 [*wrapper, sys.executable, "-P", "-c", _BOOT, *map(os.path.abspath, sys.path)],
-                stdin=theirs,
+                stdin=theirs.fileno(),
                 stdout=2,
                 env={**_ONE_THREAD, **os.environ},
                 start_new_session=True,

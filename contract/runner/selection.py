@@ -14,6 +14,7 @@ class Selection:
     only: tuple[str, ...] = ()
     checks: tuple[str, ...] = ()
     cases: tuple[str, ...] = ()
+    sanitize: bool = False
 
     def narrowing(self) -> list[str]:
         """The options that leave part of a set unchecked."""
@@ -36,9 +37,9 @@ class Selection:
         controls = [control for control in controls if not self.checks or control.expect in self.checks]
         return kernels, [] if self.cases else controls
 
-    def ledgers(self, contract: Contract, seed: int, has_gpu: bool, sanitize: bool = False) -> list[Ledger]:
+    def ledgers(self, contract: Contract, seed: int, has_gpu: bool) -> list[Ledger]:
         kernels, controls = self.subjects(contract)
-        scope = Scope(self.checks or tuple(CHECKS), seed, has_gpu, self.cases, sanitize)
+        scope = Scope(self.checks or tuple(CHECKS), seed, has_gpu, self.cases, self.sanitize)
         ledgers: list[Ledger] = [KernelLedger(kernel, scope) for kernel in kernels]
         for clean in dict.fromkeys(control.of for control in controls if control.of not in kernels):
             expected = [control.expect for control in controls if control.of == clean]

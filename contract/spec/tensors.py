@@ -10,6 +10,7 @@ from typing import Any
 
 from contract.errors import Location, unknown
 from contract.numerics import FORMATS, Format, find_format
+from contract.numerics.formats.borrowed import TYPES as GGUF_TYPES
 from contract.spec.expressions import Expression, from_tree, parse_expressions, parse_tree
 from contract.spec.functions import Function, parse_function
 from contract.spec.paths import existing_file
@@ -84,6 +85,8 @@ def parse_tensor(name: str, text: str, where: Location) -> Tensor:
         raise where.error(f"cannot read `{name}: {text}`; write TYPE[dims], such as bf16[rows, k]")
     type_name, dims_text, values_text = match.groups()
     format = find_format(type_name)
+    if format is None and type_name.lower() in GGUF_TYPES:
+        raise where.error(f"the type {type_name} needs the gguf package: pip install 'kernelgate[weights]'")
     if format is None:
         raise where.error(unknown("type", type_name, FORMATS))
     dims = parse_expressions(dims_text, where)

@@ -135,7 +135,7 @@ def test_a_missing_header_of_the_project_is_named(tmp_path):
 def test_structs_include_paths_defines_and_ptx_sources_run(tmp_path, backend):
     packed = SCALE_CU.replace("const float* x, const float* w, float* y, int n) {", "Args a) { UNPACK")
     header = "struct Args { char tag; const float *x, *w; float* y; long long n; };\n"
-        "#define UNPACK auto [t, x, w, y, n] = a;"
+    header += "#define UNPACK auto [t, x, w, y, n] = a;"
     launch = {"entry": "scale", "grid": "rows", "block": 4, "args": "struct(i8(1), x, w, y, i64(n))"}
     files = {
         "my src/packed.cu": f"#include <args.h>\nstatic_assert(ON && N == 3);\n{packed}",
