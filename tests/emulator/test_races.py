@@ -40,6 +40,8 @@ ORDERINGS = {
 HARMLESS = {
     "the same value from all": "s[0] = 7; THEN; y[t] = s[0];",
     "a flag raised by many": "if (t == 0) s[0] = 0; __syncthreads(); if (t % 3) s[0] = 1; __syncthreads(); *y = *s;",
+    "a compare-and-swap loop": FILL + "int old = s[0], seen;"
+    "do { seen = old; old = atomicCAS(s, seen, max(seen, t)); } while (old != seen); __syncthreads(); *y = *s;",
     "neighbouring bytes": "((char*)s)[t] = t; __syncthreads(); y[t] = s[t % 16];",
     "a read, a shuffle, a write": FILL + "int v = __shfl_xor_sync(~0u, s[t ^ 1], 1); s[t] = v + 1; THEN; y[t] = s[t];",
     "the same copy from all": 'COPY(s, y + 64); PTX("cp.async.wait_all;"); __syncthreads(); y[t] = s[0];',

@@ -10,6 +10,7 @@ from ..ptx.approximations import rewrite_approximations
 from ..ptx.batches import batch_products
 from ..ptx.flow import BasicBlock, basic_blocks, live_across
 from ..ptx.fusion import fusable_sums, fuse
+from ..ptx.guesses import mark_guesses
 from ..ptx.inline import flatten
 from ..ptx.pauses import insert_pauses
 from ..ptx.syntax import Function, Instruction, Module
@@ -44,6 +45,7 @@ def translate_entry(module: Module, entry: Function, variables: ModuleVariables,
     if uncertain:
         fuse(blocks)
     insert_pauses(blocks)
+    mark_guesses(blocks)
     steps = [sum(map(_steps_of, block.instructions)) for block in blocks]
     batch_products(blocks)
 
