@@ -1,0 +1,40 @@
+"""Follows docs/tutorial.md with the installed wheel."""
+
+import re
+
+import pytest
+
+from tests.support import ROOT
+
+BLOCK = re.compile(r"^```(\w+)(?: (file|append)=(\S+))?\n(.*?)^```$", re.S | re.M)
+
+
+def shows(shown, output):
+    """`...` stands for any text within a line, or for any lines where it is alone."""
+    lines = [
+        r"(?:.*\n)*" if line == "..." else ".*".join(map(re.escape, line.split("..."))) + "\n"
+        for line in shown.splitlines()
+    ]
+    return re.fullmatch("".join(lines), output) is not None
+
+
+@pytest.mark.parametrize(
+    ("shown", "is_match"), [("a ...\n...\nd", True), ("...", True), ("a ...\nd", False), ("...\nc", False), ("", False)]
+)
+def test_only_marked_text_may_be_left_out(shown, is_match):
+    assert shows(shown, "a b\nc\nd\n") == is_match
+
+
+def test_each_command_prints_what_the_tutorial_shows(installed, tmp_path):
+    for language, mode, name, text in BLOCK.findall((ROOT / "docs" / "tutorial.md").read_text()):
+        if mode:
+            with (tmp_path / name).open("a" if mode == "append" else "w") as file:
+                file.write(text)
+            continue
+        assert language == "console", f"this block is neither saved nor run:\n{text}"
+        for step in re.split(r"^\$ ", text, flags=re.M)[1:]:
+            command, _, shown = step.partition("\n")
+            ran = installed.shell(command, tmp_path)
+            assert ran.code == 0 and shows(shown, ran.stdout), f"$ {command}\n{ran}"
+    copied = tmp_path / ".github" / "workflows" / "kernelgate.yml"
+    assert copied.read_text() == (ROOT / "examples" / "github-workflow.yml").read_text()
