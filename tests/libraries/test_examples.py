@@ -1,0 +1,36 @@
+import shutil
+
+import pytest
+
+from contract.spec.load import load_contract
+from tests.libraries.tools import require
+from tests.support import ROOT, run
+
+EXAMPLES = {
+    "triton-moe": ["torch", "triton"],
+    "torch-grouped-mm": ["torch"],
+    "torch-matmul": ["torch"],
+    "torch-operators": ["torch"],
+    "cupy-softmax": [],
+}
+
+
+def copy_of(example, folder):
+    require(*EXAMPLES[example])
+    return shutil.copytree(ROOT / "examples" / example, folder / example)
+
+
+@pytest.mark.parametrize("example", EXAMPLES)
+def test_an_example_loosens_no_check(example):
+    sets = load_contract(ROOT / "examples" / example / "contract.yaml").sets.values()
+    kernels = [kernel for each in sets for kernel in each.kernels.values()]
+    assert kernels
+    assert not any(kernel.waive or kernel.tolerance or kernel.assume for kernel in kernels)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("example", EXAMPLES)
+def test_an_example_holds_on_a_gpu(example, tmp_path):
+    ran = run(copy_of(example, tmp_path), backend="cuda")
+    assert ran.code == 0, ran
+    assert "vacuous" not in ran.summary
