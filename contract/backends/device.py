@@ -28,6 +28,8 @@ class Conditions:
     """The byte on either side of each buffer."""
     schedule: int = 0
     """Above 0: another order of blocks and warps on the cpu backend, a competing load on a GPU."""
+    arrangement: str = ""
+    """Where tensors lie in their buffers; see placement.py."""
 
 
 class Buffer(ABC):

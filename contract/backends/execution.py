@@ -5,16 +5,16 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 from contract.backends.arguments import DoesNotFit, WrongArguments, pack_arguments
-from contract.backends.device import Buffer, Conditions, Device, HostBuffer, as_bytes
+from contract.backends.device import Conditions, Device
 from contract.backends.failures import LaunchRefused, Sighting
-from contract.backends.launches import Launch, buffer_name, plan_launches
+from contract.backends.launches import Launch, launch_scalars, plan_launches
 from contract.backends.libraries import call_library, load_library
 from contract.backends.limits import limit_broken
+from contract.backends.memory import Memory
 from contract.backends.modules import Binary, UnknownEntry, build_module
 from contract.backends.nvrtc import CompileFailed
 from contract.errors import Location, Refused
 from contract.numerics import Encoded
-from contract.numerics.arrays import to_host
 from contract.spec.functions import Function
 from contract.spec.model import Kernel
 
@@ -59,11 +59,11 @@ class Executor:
             raise module.with_traceback(None)
         return module
 
-    def rehearse(self, values: Values, target: str | None = None) -> list[Launch]:
+    def rehearse(self, values: Values, target: str | None = None, arrangement: str = "") -> list[Launch]:
         """The launches at these dims and params. Raises LaunchRefused if the target, or this device, would."""
         if self.kernel.source is None:
             return []
-        launches = self._plan(values)
+        launches = self._plan(values, arrangement)
         own = self.module(launches)
         for launch in launches:
             self._arguments(launch, own, lambda view: 0, values)
@@ -77,20 +77,22 @@ class Executor:
         self, values: Values, inputs: Tensors, conditions: Conditions, seen: list[Sighting], *, large: bool
     ) -> Tensors:
         """`seen` gains the sightings, also those made before a launch fails."""
-        launches = self.rehearse(values)
+        launches = self.rehearse(values, arrangement=conditions.arrangement)
         library = load_library(self.kernel, self.device) if self.kernel.arrays else None
-        buffers = self._buffers(values, inputs, conditions, large)
+        memory = Memory(self.kernel, values, inputs, conditions, self.device if self.on_gpu else None, large=large)
+        buffers = memory.buffers
         if library:
             with self._running(f"the launcher {self.kernel.launch}"):
-                call_library(self.kernel, library, values, buffers, conditions)
+                scalars = launch_scalars(self.kernel, values, conditions.arrangement)
+                call_library(self.kernel, library, scalars, memory.by_tensor(), conditions)
         for launch in launches:
             module = self.module(())
             arguments = self._arguments(launch, module, lambda view: self.device.address(buffers, view), values)
             seen += self.device.prepare(module, launch.entry)
             with self._running(str(launch)):
                 seen += self.device.launch(module, launch, arguments, buffers, conditions)
-        seen += self._inspect(buffers)
-        return {name: self._read(name, values, buffers) for name in self.kernel.outputs}
+        seen += memory.inspect()
+        return {name: memory.output(name) for name in self.kernel.outputs}
 
     @property
     def _own_arch(self) -> str:
@@ -105,12 +107,12 @@ class Executor:
         finally:
             self._announce(None)
 
-    def _plan(self, values: Values) -> list[Launch]:
+    def _plan(self, values: Values, arrangement: str = "") -> list[Launch]:
         launchers = [each for each in (self.kernel.launch, self.kernel.setup) if isinstance(each, Function)]
         for launcher in launchers:
             launcher.load()
         with self._running(f"the launcher {launchers[0]}") if launchers else contextlib.nullcontext():
-            return plan_launches(self.kernel, values)
+            return plan_launches(self.kernel, values, arrangement)
 
     def _arguments(self, launch: Launch, module: Binary, address_of: Any, values: Values) -> list[bytes]:
         try:
@@ -120,42 +122,3 @@ class Executor:
             if self.kernel.is_control or (isinstance(error, DoesNotFit) and not is_declared):
                 raise LaunchRefused(str(error)) from None
             raise launch.where.error(str(error)) from None
-
-    def _buffers(self, values: Values, inputs: Tensors, conditions: Conditions, large: bool) -> dict[str, Buffer]:
-        buffers: dict[str, Buffer] = {}
-        for name, tensor in self.kernel.tensors.items():
-            for part, size in tensor.part_bytes(values).items():
-                if name in self.kernel.inputs:
-                    content = as_bytes(inputs[name].parts[part])
-                else:
-                    content = 0 if tensor.values.kind == "zeros" else conditions.fill
-                if self.on_gpu:
-                    read_only = self._is_read_only(name)
-                    buffer = self.device.buffer(content, size, conditions.guard, large=large, read_only=read_only)
-                else:
-                    buffer = HostBuffer(
-                        content if isinstance(content, int) else to_host(content), size, conditions.guard
-                    )
-                buffers[buffer_name(name, part)] = buffer
-        return buffers
-
-    def _is_read_only(self, tensor: str) -> bool:
-        return tensor in self.kernel.inputs and tensor not in self.kernel.outputs
-
-    def _inspect(self, buffers: Mapping[str, Buffer]) -> Iterator[Sighting]:
-        for name, buffer in buffers.items():
-            if (offset := buffer.stray_write()) is not None:
-                place = f"{-offset:,} bytes before its start" if offset < 0 else f"at offset {offset:,}"
-                yield Sighting("guards", f"a write outside `{name}` ({buffer.data.size:,} bytes), {place}")
-            if self._is_read_only(name.partition(".")[0]) and (change := buffer.change()):
-                yield Sighting("inputs", f"the input `{name}` was written to: {change}")
-
-    def _read(self, name: str, values: Values, buffers: Mapping[str, Buffer]) -> Encoded:
-        tensor = self.kernel.outputs[name]
-        shape, parts = tensor.shape(values), {}
-        for part, layout in tensor.format.layout(shape).items():
-            data = buffers[buffer_name(name, part)].read()
-            if self.kernel.arrays and not self.on_gpu:
-                data = data.copy()  # the launcher may keep its array, and write to it in a later run
-            parts[part] = (data if data.size else to_host(data).copy()).view(layout.dtype).reshape(layout.shape)
-        return Encoded(tensor.format, shape, parts)

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from contract.backends.failures import LaunchRefused
+from contract.backends.placement import placements_of, stride_values
 from contract.errors import Location, NoVerdict, Refused
 from contract.spec.functions import Function, user_traceback
 from contract.spec.model import Kernel, Launcher, LaunchSpec
@@ -27,6 +28,11 @@ class View:
     stride: int
     """Bytes from one index of the first axis to the next."""
     offset: int = 0
+
+    @property
+    def alignment(self) -> int:
+        """The greatest power of two, up to 256, that divides its address."""
+        return math.gcd(self.offset, 256)
 
     def __len__(self) -> int:
         return self.shape[0]
@@ -108,10 +114,16 @@ def buffer_name(tensor: str, part: str) -> str:
     return f"{tensor}.{part}" if part else tensor
 
 
-def plan_launches(kernel: Kernel, values: Mapping[str, Any]) -> list[Launch]:
-    """`values` holds the dims, the params and perhaps `skip`. A launcher's `Refused` passes through."""
-    handles = {name: _handle(tensor, values) for name, tensor in kernel.tensors.items()}
-    offered = {**({"skip": -1} if kernel.skip else {}), **values, **handles}
+def launch_scalars(kernel: Kernel, values: Mapping[str, Any], arrangement: str) -> dict[str, Any]:
+    """The dims and params, with `skip`, the live count and the strides, where `values` does not give them."""
+    usual = {name: -1 if name == "skip" else values.get(ROWS) for name in kernel.extra_scalars}
+    return {**usual, **stride_values(kernel, values, arrangement), **values}
+
+
+def plan_launches(kernel: Kernel, values: Mapping[str, Any], arrangement: str = "") -> list[Launch]:
+    """A launcher's `Refused` passes through."""
+    handles = {name: _handle(kernel, tensor, values, arrangement) for name, tensor in kernel.tensors.items()}
+    offered = launch_scalars(kernel, values, arrangement) | handles
     return _launches(kernel.setup, without_rows(kernel, offered)) + _launches(kernel.launch, offered)
 
 
@@ -158,17 +170,13 @@ def _triple(sizes: Any) -> Triple:
     return x, y, z
 
 
-def _handle(tensor: Declaration, values: Mapping[str, Any]) -> View | Parts:
+def _handle(kernel: Kernel, tensor: Declaration, values: Mapping[str, Any], arrangement: str) -> View | Parts:
     shape = tensor.shape(values)
-    layout = tensor.format.layout(shape)
-    views = {
-        name: View(
-            buffer_name(tensor.name, name),
-            part.shape if name else shape,
-            math.prod(part.shape[1:]) * part.dtype.itemsize,
-        )
-        for name, part in layout.items()
-    }
+    layout, views = tensor.format.layout(shape), {}
+    for name, place in placements_of(kernel, tensor, values, arrangement).items():
+        part = layout[name]
+        stride = math.prod(part.shape[1:-1]) * place.stride if len(part.shape) > 1 else part.dtype.itemsize
+        views[name] = View(buffer_name(place.host, name), part.shape if name else shape, stride, place.lead)
     if "" in views:
         return views[""]
     return Parts(tensor.name, shape, views, frozenset(n for n, part in layout.items() if not part.follows_first_axis))

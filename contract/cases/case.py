@@ -23,7 +23,7 @@ class Case:
     routing: str = "even"
     skip: int = -1
     twist: str = ""
-    """Something unusual about how the case is run, such as "sanitized"."""
+    """Something unusual about how the case is run, in words for the report."""
 
     @property
     def values(self) -> dict[str, Any]:
@@ -60,7 +60,7 @@ class Case:
         options = {name: value for name, value in self.params.items() if len(kernel.params[name]) > 1}
         parts = [", ".join(f"{name}={value}" for name, value in (self.dims | options).items())]
         focus = f" in {self.focus}" if self.focus in kernel.inputs and self.origin != "wide" else ""
-        parts.append(f"{self.pattern} values{focus}")
+        parts.append(f"{self.pattern} value{'s' * (self.pattern != 'every')}{focus}")
         if kernel.route:
             parts.append(f"{self.routing} routing" + (f", skip={self.skip}" if self.skip >= 0 else ""))
         return "; ".join([*parts, *filter(None, [self.twist]), f"seed {self.seed}"])

@@ -11,7 +11,7 @@ import numpy as np
 
 from contract.cases.case import Case
 from contract.cases.patterns import Shape, draw
-from contract.cases.routing import draw_routing
+from contract.cases.routing import draw_routing, with_oddities
 from contract.cases.stored import require_stored_shapes, stored_tensor
 from contract.cases.styles import style_of
 from contract.errors import NoVerdict
@@ -20,7 +20,7 @@ from contract.numerics import Encoded
 from contract.numerics.arrays import Array
 from contract.spec.functions import user_traceback
 from contract.spec.model import Kernel, slots_of
-from contract.spec.tensors import ROWS, Tensor
+from contract.spec.tensors import ROWS, Tensor, Values
 
 MAX_DRAWN_ELEMENTS = 1 << 20
 """A large case's tensor beyond this is spread from a pool of rows."""
@@ -47,7 +47,12 @@ class Inputs:
     def take(self, rows: slice | np.ndarray) -> "Inputs":
         count = len(range(self.rows)[rows]) if isinstance(rows, slice) else len(rows)
         tensors = {name: take_rows(self.kernel.inputs[name], t, self.values, rows) for name, t in self.tensors.items()}
-        return replace(self, values={**self.values, ROWS: count}, tensors=tensors, key=None)
+        return replace(self, values={**self.values, ROWS: count}, tensors=tensors, key=None).with_live_count(count)
+
+    def with_live_count(self, count: int) -> "Inputs":
+        """Where the kernel reads it from an input."""
+        tensor = self.kernel.inputs.get(self.kernel.live or "")
+        return self.but(**{tensor.name: tensor.format.encode(np.array([count]))}) if tensor else self
 
     def but(self, **tensors: Encoded) -> "Inputs":
         return replace(self, tensors=self.tensors | tensors, key=None)
@@ -123,10 +128,15 @@ def _pool_shape(shape: Shape) -> Shape:
 def _recipe(kernel: Kernel, tensor: Tensor, case: Case) -> tuple[str, Maker]:
     """The text that seeds the tensor, and the function that makes it at a shape."""
     values, kind = case.values, tensor.values.kind
-    arguments = [argument(values) for argument in tensor.values.arguments]
+    arguments = [argument(values) for argument in tensor.values.expressions]
     detail: object = (kind, arguments, case.variant if case.pattern in ("huge", "nonfinite") else 0)
     make: Maker
-    if tensor.is_free:
+    if tensor.name == kernel.live:
+        detail, make = (
+            case.rows,
+            partial(_in_domain, replace(tensor, values=Values("integers")), [case.rows, case.rows + 1]),
+        )
+    elif tensor.is_free:
         detail = style = style_of(kernel, tensor, case)
         make = partial(draw, tensor.format, style)
     elif kind == "route":
@@ -144,7 +154,9 @@ def _recipe(kernel: Kernel, tensor: Tensor, case: Case) -> tuple[str, Maker]:
 def _routed(tensor: Tensor, case: Case, rng: np.random.Generator, shape: Shape) -> Encoded:
     slots, experts = slots_of(tensor, case.values), tensor.values.arguments[0].size(case.values)
     ids = draw_routing(rng, math.prod(shape) // max(slots, 1), slots, experts, case.routing, case.skip)
-    return tensor.format.encode(ids.reshape(shape))
+    first = tensor.values.option("first", case.values, 0)
+    total = tensor.values.option("total", case.values, first + experts)
+    return tensor.format.encode(with_oddities(rng, ids + first, case.routing, first, experts, total).reshape(shape))
 
 
 def _stored(tensor: Tensor, rng: np.random.Generator, shape: Shape) -> Encoded:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, fields
 
 import numpy as np
 
+from contract.cases.sweeps import fill_with_every_value, fill_with_midpoints
 from contract.numerics import Encoded, Format, normal
 
 SPARSE_NONZEROS = 16
@@ -55,7 +56,7 @@ def draw(format: Format, style: Style, rng: np.random.Generator, shape: Shape) -
     # A tensor of one value a row has nothing along its last dim to shape, so each value is a vector.
     vectors = values.reshape(-1, shape[-1] if len(shape) > 1 or not style.is_activation else 1)
     with np.errstate(all="ignore"):
-        _PATTERNS[style.pattern](rng, vectors, format, style)
+        _PATTERNS[style.pattern.split()[-1]](rng, vectors, format, style)
     if format.is_integer and not style.is_stated:
         np.clip(vectors, low, high, out=vectors)
     return format.encode(values)
@@ -198,4 +199,6 @@ _PATTERNS = {
     "positive": _positive,
     "huge": _huge,
     "nonfinite": _nonfinite,
+    "every": lambda rng, vectors, format, style: fill_with_every_value(vectors, format, style.variant),
+    "midpoint": lambda rng, vectors, format, style: fill_with_midpoints(vectors, format, style.pattern.split()[0]),
 }

@@ -1,4 +1,4 @@
-"""Which experts each row names. The ids of a row are always distinct."""
+"""Which experts each row names."""
 
 import numpy as np
 
@@ -6,7 +6,8 @@ import numpy as np
 def draw_routing(
     rng: np.random.Generator, rows: int, slots: int, experts: int, pattern: str, chosen: int
 ) -> np.ndarray:
-    """
+    """The ids of a row are distinct.
+
     even: every expert gets rows, as far as the rows reach, the last and the first before any other.
     skewed: a few experts get most rows, and a quarter get none.
     same: every row names the same experts.
@@ -34,6 +35,30 @@ def draw_routing(
     elif pattern == "often":
         _place(ids[::2], chosen, rng.integers(0, slots, len(ids[::2])))
     return ids
+
+
+def with_oddities(
+    rng: np.random.Generator, ids: np.ndarray, pattern: str, first: int, experts: int, total: int
+) -> np.ndarray:
+    """The routings that a contract opts in to. `ids` count from `first`, among `total` experts.
+
+    duplicate: a row names an expert more than once, and the first row names only one.
+    unrouted: some ids are -1, and all of the first row's.
+    foreign: some ids, and all of the first row's, belong to other shards, those next to this one above all.
+    """
+    is_odd = rng.random(ids.shape) < 0.4
+    is_odd[:1] = True
+    if pattern == "duplicate":
+        return np.where(is_odd, ids[:, :1], ids)
+    if pattern == "unrouted":
+        return np.where(is_odd, -1, ids)
+    others = np.concatenate([np.arange(first), np.arange(first + experts, total)])
+    if pattern != "foreign" or not len(others):
+        return ids
+    nearest = others[np.abs(2 * others - (2 * first + experts - 1)).argsort(kind="stable")]
+    starts = rng.integers(0, len(others), (len(ids), 1)) * (np.arange(len(ids))[:, None] % 2)
+    slots = np.arange(ids.shape[1])
+    return np.where(is_odd & (slots < len(others)), nearest[(starts + slots) % len(others)], ids)
 
 
 def _shuffled(rng: np.random.Generator, count: int) -> np.ndarray:

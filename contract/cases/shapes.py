@@ -6,10 +6,13 @@ from collections.abc import Iterator
 from contract.cases.case import Case, buffer_bytes, distinct
 from contract.cases.sizes import all_moved, edge_sizes, is_valid, moved_to, ragged_size, varied_dims
 from contract.spec.model import Dims, Kernel
-from contract.spec.tensors import ROWS
+from contract.spec.tensors import ROWS, Values
 
 MAX_HOST_EDGE_BYTES = 64 << 20
 MANY_ROWS = 19
+AWKWARD_EXPERT_COUNTS = (60, 384, 1025)
+"""Not a multiple of a warp; past a byte and no power of two; past the threads of a block."""
+ODD_ROUTINGS = {"duplicates": "duplicate", "unrouted": "unrouted", "total": "foreign"}
 
 
 class Shapes:
@@ -50,6 +53,27 @@ class Shapes:
             return []
         return distinct([case for params in self.kernel.combinations for case in self._with_options(params)])
 
+    @functools.cached_property
+    def expert_counts(self) -> list[Case]:
+        """Many tiny experts, each with a row or two, where the contract lets their number vary."""
+        kernel, least, route = self.kernel, self.least, self.kernel.route
+        if route is None or (name := route.values.arguments[0].text) not in kernel.dims:
+            return []
+        slots = {dim: self.first.dims[dim] for dim in route.dims[-1].names & kernel.dims.keys() - {ROWS}}
+        cases = []
+        for count in AWKWARD_EXPERT_COUNTS:
+            case = self._derived(all_moved(kernel, least.dims, least.params, {name: count, **slots}), "edge")
+            if case.dims[name] == count and kernel.dims[name].allows(count):
+                cases.append(self.with_rows(case, count * 3 // (2 * max(kernel.slots(case.values), 1))))
+        return cases
+
+    @property
+    def odd_routings(self) -> list[Case]:
+        options = self.kernel.route.values if self.kernel.route else Values()
+        declared = [routing for key, routing in ODD_ROUTINGS.items() if options.option(key, self.first.values, 0)]
+        bases = [self.with_rows(case, rows) for case in self.main for rows in (1, max(MANY_ROWS, case.rows))]
+        return [case.but(routing=routing) for routing in declared for case in bases]
+
     @property
     def options_at_many_rows(self) -> list[Case]:
         return list({repr(case.params): case for case in self.options}.values())
@@ -59,9 +83,10 @@ class Shapes:
         """Where the costlier patterns are tried."""
         return distinct([*self.declared, self.ragged])
 
-    @property
+    @functools.cached_property
     def everywhere(self) -> list[Case]:
-        return distinct([*self.declared, *self.options, *self.edges, self.least, self.ragged, *self.served])
+        derived = [*self.edges, self.least, self.ragged, *self.expert_counts, *self.odd_routings]
+        return distinct([*self.declared, *self.options, *derived, *self.served])
 
     def with_rows(self, case: Case, rows: int) -> Case:
         """The case at the nearest valid row count."""

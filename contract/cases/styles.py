@@ -18,18 +18,24 @@ from contract.spec.tensors import Tensor
 
 EXACT_SUM = 2**24
 MOST_LEVELS = 255
+PLAIN_SCALE = 0.25
+"""As in a hand-written test, whose outputs must be small enough for its absolute tolerance."""
 SUM_RMS = 2.0
 """Sums of about this size keep gates such as SiLU away from saturation, where a wrong constant would pass."""
 
 
 def free_inputs(kernel: Kernel) -> list[Tensor]:
-    return [tensor for tensor in kernel.inputs.values() if tensor.is_free]
+    return [tensor for tensor in kernel.inputs.values() if tensor.is_free and tensor.name != kernel.live]
 
 
 def activations(kernel: Kernel) -> list[Tensor]:
     if any(tensor.has_rows for tensor in kernel.inputs.values()):
         return [tensor for tensor in free_inputs(kernel) if tensor.has_rows]
     return free_inputs(kernel)[:1]
+
+
+def has_matrix(kernel: Kernel, case: Case) -> bool:
+    return any(_sum_length(kernel, tensor, case) for tensor in kernel.inputs.values())
 
 
 def style_of(kernel: Kernel, tensor: Tensor, case: Case) -> Style:
@@ -47,6 +53,8 @@ def style_of(kernel: Kernel, tensor: Tensor, case: Case) -> Style:
         if style.is_activation or (length and any(each in active for each in along)):
             return replace(style, pattern="cancelling", unit=math.lcm(*(each.format.group for each in along)))
         return style
+    if case.pattern == "plain":
+        return replace(style, rms=style.rms * PLAIN_SCALE, is_stated=True) if style.is_activation else style
     if case.pattern == "same-sign":
         return replace(style, pattern="extreme" if style.is_activation else "positive", variant=case.variant)
     if case.focus == tensor.name and case.origin != "wide":

@@ -73,15 +73,20 @@ class Harness:
             self.workshop.large_runs.keep_if(lambda key: key[0] in forms and key[1] == inputs.key)
         return inputs
 
-    def run(self, inputs: Inputs, conditions: Conditions = USUAL, *, skip: int = -1) -> Tensors:
+    def run(
+        self, inputs: Inputs, conditions: Conditions = USUAL, *, skip: int = -1, live: int | None = None
+    ) -> Tensors:
         """The usual run of a case's inputs is remembered, since most checks start from it."""
         memo = self.workshop.large_runs if inputs.is_large else self.workshop.small_runs
         key = (self.kernel, inputs.key, repr(inputs.values))
-        is_usual = inputs.key is not None and conditions == USUAL and skip == -1
+        is_usual = inputs.key is not None and conditions == USUAL and skip == -1 and live is None
         if is_usual and (remembered := memo.get(key)):
             self.seen += remembered[1]
             return remembered[0]
-        values = {**inputs.values, "skip": skip} if self.kernel.skip else inputs.values
+        values = inputs.values | ({"skip": skip} if self.kernel.skip else {})
+        if live is not None:
+            inputs = inputs.with_live_count(live)
+            values |= {name: live for name in self.kernel.extra_scalars if name == self.kernel.live}
         seen: list[Sighting] = []
         try:
             outputs = self.executor.run(values, inputs.tensors, conditions, seen, large=inputs.is_large)

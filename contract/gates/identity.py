@@ -15,8 +15,10 @@ from contract.cases.sizes import is_valid
 from contract.cases.styles import activations
 from contract.errors import Refused
 from contract.gates.comparing import require_same, require_same_alone, rows_of
+from contract.gates.elementwise import is_elementwise, sweep_cases
 from contract.gates.findings import Violation
 from contract.gates.harness import Harness
+from contract.gates.surroundings import arranged_cases, live_rows_keep_their_bits, padded_cases, same_in_any_arrangement
 from contract.numerics import Encoded
 from contract.spec.model import Dims, Kernel, Params
 from contract.spec.tensors import ROWS
@@ -57,12 +59,12 @@ def repeat(harness: Harness) -> bool:
 def rows_cases(shapes: Shapes) -> list[Case]:
     kernel = shapes.kernel
     if not kernel.has_row_outputs:
-        return []
+        return padded_cases(shapes)
     most = max(MOST_ROWS, 2 * (kernel.rows.tile or 0) + kernel.rows.step)
     cases = [telling(kernel, shapes.with_rows(case, most)) for case in shapes.declared]
     cases += [shapes.with_rows(shapes.first, most), telling(kernel, _busy(shapes, shapes.ragged))]
     cases += [telling(kernel, case) for case in [*shapes.options_at_many_rows, *shapes.served]]
-    return [case for case in cases if row_counts(kernel, case)]
+    return [case for case in [*cases, *shapes.odd_routings] if row_counts(kernel, case)] + padded_cases(shapes)
 
 
 def row_counts(kernel: Kernel, case: Case) -> list[int]:
@@ -79,6 +81,8 @@ def row_counts(kernel: Kernel, case: Case) -> list[int]:
 
 def rows(harness: Harness) -> bool:
     case = harness.case
+    if case.twist:
+        return live_rows_keep_their_bits(harness)
     counts = row_counts(harness.kernel, case)
     # A launcher that serves only small batches is compared up to the largest that it takes.
     while True:
@@ -104,13 +108,17 @@ def rows(harness: Harness) -> bool:
 
 def permute_cases(shapes: Shapes) -> list[Case]:
     if not shapes.kernel.has_row_outputs:
-        return []
+        return arranged_cases(shapes)
     cases = [_busy(shapes, case) for case in shapes.main] + shapes.options_at_many_rows
     cases = [*(telling(shapes.kernel, case) for case in cases), cases[0], *shapes.declared]
-    return [case for case in cases if case.rows > 1]
+    return [case for case in [*cases, *shapes.odd_routings] if case.rows > 1] + arranged_cases(shapes)
 
 
 def permute(harness: Harness) -> bool:
+    if harness.case.twist:
+        return same_in_any_arrangement(harness)
+    if harness.case.rows < 2:
+        return False
     inputs, case = harness.inputs(), harness.case
     before = harness.run(inputs)
     rng, places = random_generator(case.seed, case.id), np.arange(inputs.rows)
@@ -152,6 +160,7 @@ def same_as_cases(shapes: Shapes) -> list[Case]:
     cases += [shapes.with_rows(shapes.first, MOST_ROWS), *(case.but(routing="skewed") for case in crowded)]
     if activations(kernel):
         cases += [shapes.with_rows(case, 2 * LADDER_RUNGS).but(pattern="extreme") for case in shapes.main]
+    cases += sweep_cases(shapes)
     return [case for case in cases if is_valid(other, *_as_partner(other, case))]
 
 
@@ -164,6 +173,8 @@ def _as_partner(other: Kernel, case: Case) -> tuple[Dims, Params]:
 def same_as(harness: Harness) -> bool:
     other, inputs = harness.kernel.same_as, harness.inputs()
     assert other is not None
+    if harness.case.pattern == "every" and not is_elementwise(harness):
+        return False
     got = harness.run(inputs)
     dims, params = _as_partner(other, harness.case)
     partner, values = Harness(harness.workshop, other, harness.case), {**dims, **params}

@@ -11,6 +11,7 @@ from contract.cases.patterns import LADDER_RUNGS
 from contract.cases.shapes import Shapes
 from contract.cases.styles import activations, free_inputs
 from contract.errors import Refused
+from contract.gates.elementwise import is_elementwise, sweep_cases
 from contract.gates.harness import Harness
 from contract.gates.judging import array_module, hold_to_reference, hold_to_rule
 from contract.numerics import Format
@@ -21,12 +22,14 @@ NONFINITE_ROWS = 25
 
 def within_intervals(harness: Harness) -> bool:
     try:
+        if harness.case.pattern == "every" and not is_elementwise(harness):
+            return False
         return _judged(harness, harness.inputs())
     except Refused:
         # A launcher that serves only small batches still meets the whole pattern, a declared batch at a time.
         case = harness.case
         sizes = [dims[ROWS] for dims in harness.kernel.shapes if {**case.dims, ROWS: dims.get(ROWS)} == dims]
-        if case.pattern in ("dense", "sparse", "exact") or not any(0 < size < case.rows for size in sizes):
+        if case.pattern in ("dense", "sparse", "exact", "every") or not any(0 < size < case.rows for size in sizes):
             raise
     size = max(size for size in sizes if size < case.rows)
     inputs = harness.workshop.maker.make(harness.kernel, case)
@@ -55,7 +58,7 @@ def bound_cases(shapes: Shapes) -> list[Case]:
     second = "sparse" if activations(kernel) else "dense"
     cases = []
     for case in shapes.everywhere:
-        cases += [case, case.but(pattern=second, routing=other_routing)]
+        cases += [case, case.but(pattern=second, routing=other_routing if case.routing == "even" else case.routing)]
         if case in shapes.main and kernel.route:
             cases += [case.but(routing="skewed"), case.but(routing="same"), case.but(pattern=second)]
     return cases
@@ -89,7 +92,7 @@ def extreme_cases(shapes: Shapes) -> list[Case]:
         step = _codes_in_one_sweep(tensor.format, tensor.shape(base.values)) if tensor.format.scale_codes else 1
         firsts = range(0, tensor.format.scale_codes, step)
         cases += [base.but(pattern="scales", focus=tensor.name, variant=first) for first in firsts]
-    return cases
+    return cases + sweep_cases(shapes)
 
 
 def nonfinite_cases(shapes: Shapes) -> list[Case]:

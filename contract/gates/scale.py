@@ -100,8 +100,10 @@ def _wide_weights(harness: Harness) -> bool:
             for source, target in zip(low[:slots], high[:slots], strict=True):
                 if source < target and layout[part].follows_first_axis:
                     bits[int(target)] = bits[int(source)]
+    first = kernel.first_expert(inputs.values)
     near, far = (
-        inputs.but(**{route.name: route.format.encode(ids.reshape(route.shape(inputs.values)))}) for ids in (low, high)
+        inputs.but(**{route.name: route.format.encode(first + ids.reshape(route.shape(inputs.values)))})
+        for ids in (low, high)
     )
     wanted = harness.run(near)
     require_same(harness, far, harness.run(far), wanted, "from the last experts", "from the same weights in the first")

@@ -44,9 +44,10 @@ def skip_cases(shapes: Shapes) -> list[Case]:
 
 
 def skip(harness: Harness) -> bool:
-    inputs, expert = harness.inputs(), harness.case.skip
+    inputs = harness.inputs()
+    expert = harness.case.skip + harness.kernel.first_expert(inputs.values)
     plain = _on_host(harness.run(inputs))
-    poisoned = inputs if inputs.is_large else _with_poisoned_expert(inputs, expert)
+    poisoned = inputs if inputs.is_large else _with_poisoned_expert(inputs, harness.case.skip)
     # Two fills, because a NaN computed from the poisoned weights can have the very bits of the first.
     for fill in (NAN_BYTE, LARGE_BYTE):
         got = _on_host(harness.run(poisoned, Conditions(fill=fill), skip=expert))
@@ -114,7 +115,7 @@ def _require_other_rows_unchanged(harness: Harness, inputs: Inputs, name: str, g
     if not route.has_rows or not harness.kernel.outputs[name].has_rows or inputs.is_large:
         return
     ids = inputs.tensors[route.name].decode().reshape(inputs.rows, -1)
-    others = np.flatnonzero((ids != harness.case.skip).all(axis=1))
+    others = np.flatnonzero((ids != harness.case.skip + harness.kernel.first_expert(inputs.values)).all(axis=1))
     mine, theirs = (rows_of(inputs, {name: run[name]}, others) for run in (got, plain))
     require_same(harness, inputs.take(others), mine, theirs, f"with skip={harness.case.skip}", "without skip")
 

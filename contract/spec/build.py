@@ -11,7 +11,7 @@ from contract.numerics import check_assumptions
 from contract.spec.expressions import Expression, parse_expression, parse_expressions
 from contract.spec.fields import KernelEntry, Written
 from contract.spec.functions import Function, parse_function
-from contract.spec.model import Dim, Kernel, Launcher, LaunchSpec
+from contract.spec.model import Dim, Kernel, Launcher, LaunchSpec, Layout
 from contract.spec.paths import existing_file, relative_to_contract
 from contract.spec.sources import Source, read_source, with_headers
 from contract.spec.tensors import Tensor, parse_tensor
@@ -49,6 +49,8 @@ def build_kernel(entry: KernelEntry, targets: tuple[str, ...], *, is_control: bo
             for condition in parse_expressions(item.value, item.where)
         ),
         skip=entry["skip"].value,
+        live=entry["live"].value and _name(entry["live"].value, entry["live"]),
+        layout={name: Layout(**layout.value) for name, layout in entry["layout"].items()},
         known={} if is_control else entry["known"].value or {},
         waive={} if is_control else entry["waive"].value or {},
         assume=_assumptions(entry["assume"]),

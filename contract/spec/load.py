@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
@@ -9,7 +10,8 @@ from contract.errors import unknown
 from contract.spec.build import build_kernel
 from contract.spec.document import read_document
 from contract.spec.fields import KernelEntry, Written, find_kernel, kernel_entry
-from contract.spec.model import Contract, Control, Kernel, KernelSet
+from contract.spec.model import Contract, Control, Equivalent, Kernel, KernelSet
+from contract.spec.paths import existing_file
 from contract.spec.schema_errors import check_schema
 from contract.spec.targets import SHARED_KIB, base_architecture
 from contract.spec.validate import validate_kernel, validate_pair
@@ -31,7 +33,18 @@ def load_contract(file: Path) -> Contract:
     return Contract(
         document.file,
         {name: KernelSet(name, kernels[name], _controls(sets, name, kernels, targets)) for name in sets.value},
+        tuple(each for entry in root["equivalent"].one_or_many() for each in _equivalents(entry, sets)),
     )
+
+
+def _equivalents(entry: Written, sets: Written) -> Iterator[Equivalent]:
+    file = existing_file(entry["file"].value, entry["file"].where)
+    for name in entry["sets"].one_or_many():
+        if name.value not in sets.value:
+            raise name.where.error(unknown("set", name.value, sets.value))
+    for old, written in entry["replace"].items():
+        for new in written.one_or_many():
+            yield Equivalent(file, old, new.value, entry["reason"].value, tuple(entry["sets"].value or ()), new.where)
 
 
 def _targets(written: Written) -> tuple[str, ...]:

@@ -29,6 +29,13 @@ class Dim:
 
 
 @dataclass(frozen=True)
+class Layout:
+    stride: str | None = None
+    align: int | None = None
+    overlaps: str | None = None
+
+
+@dataclass(frozen=True)
 class LaunchSpec:
     entry: tuple[str | Expression, ...]
     grid: tuple[Expression, ...]
@@ -67,6 +74,8 @@ class Kernel:
     dims: dict[str, Dim]
     require: tuple[Expression, ...]
     skip: str | None
+    live: str | None
+    layout: dict[str, Layout]
     known: dict[str, str]
     waive: dict[str, str]
     assume: dict[str, Any]
@@ -118,6 +127,18 @@ class Kernel:
         assert self.route is not None
         return self.route.values.arguments[0].size(values)
 
+    def first_expert(self, values: Mapping[str, Any]) -> int:
+        """The id of the first expert whose weights are here: above 0 in a shard."""
+        assert self.route is not None
+        return self.route.values.option("first", values, 0)
+
+    @property
+    def extra_scalars(self) -> list[str]:
+        """What a launch is given beyond the dims and params."""
+        live = [self.live] if self.live and self.live not in self.inputs else []
+        strides = [layout.stride for layout in self.layout.values() if layout.stride]
+        return [*(["skip"] if self.skip else []), *live, *strides]
+
     def slots(self, values: Mapping[str, Any]) -> int:
         """Routed rows for each row."""
         return slots_of(self.route, values) if self.route else 1
@@ -137,7 +158,10 @@ class Kernel:
                 slots, experts = slots_of(tensor, values), tensor.values.arguments[0].size(values)
                 if slots > experts:
                     return f"`{tensor.name}` needs {slots} distinct ids a row, from only {experts} experts"
-                if experts - 1 > tensor.format.largest:
+                first = tensor.values.option("first", values, 0)
+                if first + experts > tensor.values.option("total", values, first + experts):
+                    return f"the shard of `{tensor.name}` ends past its total"
+                if tensor.values.option("total", values, first + experts) - 1 > tensor.format.largest:
                     return f"`{tensor.name}` is {tensor.type}, which cannot name {experts} experts"
         return None
 
@@ -164,6 +188,19 @@ class KernelSet:
 
 
 @dataclass(frozen=True)
+class Equivalent:
+    """A mutant that the contract declares to be no bug."""
+
+    file: Path
+    old: str
+    new: str
+    reason: str
+    sets: tuple[str, ...]
+    where: Location
+
+
+@dataclass(frozen=True)
 class Contract:
     file: Path
     sets: dict[str, KernelSet]
+    equivalents: tuple[Equivalent, ...] = ()

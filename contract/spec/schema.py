@@ -55,6 +55,15 @@ class ToleranceFields(Fields):
     ulp: Allowance | None = None
 
 
+class LayoutFields(Fields):
+    stride: Text | None = None
+    """The name of a scalar that holds the elements from one vector of the last dim to the next."""
+    align: Literal[1, 2, 4, 8, 16, 32, 64, 128] | None = None
+    """The least alignment, in bytes, that callers promise."""
+    overlaps: Text | None = None
+    """For an output: an input whose memory it may be given."""
+
+
 class KernelFields(Fields):
     like: Text | None = None
     """Another kernel (`name` or `set/name`) whose fields are the defaults."""
@@ -96,6 +105,10 @@ class KernelFields(Fields):
     """Expressions that every derived shape and option combination satisfies."""
     skip: Text | None = None
     """The routing input. The kernel takes a scalar `skip`: an expert whose outputs it leaves alone, or -1."""
+    live: Text | None = None
+    """The count of rows in use, where the others are padding: a new scalar's name, or an integer input of size 1."""
+    layout: dict[str, LayoutFields] | None = None
+    """By tensor, the other places in memory that the kernel must serve or its launcher refuse."""
     same_as: Text | None = None
     """A kernel of the set whose bytes this one must equal."""
     known: dict[CheckName, Text] | None = None
@@ -124,6 +137,15 @@ class SetFields(Fields):
     controls: dict[str, ControlFields] | None = None
 
 
+class EquivalentFields(Fields):
+    file: Text
+    replace: dict[str, str | Annotated[list[str], Field(min_length=1)]]
+    """Text found exactly once in the file, and what the mutant, or each of several, makes of it."""
+    reason: Text
+    sets: list[Text] | None = None
+    """Where it holds. Default: in every set."""
+
+
 class ContractFields(Fields):
     """A Kernelgate contract. Top-level keys that start with `x-` are ignored, to hold YAML anchors."""
 
@@ -131,6 +153,8 @@ class ContractFields(Fields):
     targets: Text | list[Text] | None = None
     """Architectures for `limits`, such as sm_90. Default: the one the run is on."""
     sets: Annotated[dict[str, SetFields], Field(min_length=1)]
+    equivalent: list[EquivalentFields] | None = None
+    """Mutants that `kernelgate mutate` need not catch, because they are no bugs."""
 
 
 def json_schema() -> dict[str, Any]:

@@ -92,12 +92,16 @@ def _model_at(path: KeyPath) -> type[schema.Fields]:
     match path:
         case ():
             return schema.ContractFields
+        case ("equivalent", _):
+            return schema.EquivalentFields
         case (_, _):
             return schema.SetFields
         case (_, _, group, _):
             return schema.ControlFields if group == "controls" else schema.KernelFields
         case (_, _, _, _, "dims", *_):
             return schema.DimFields
+        case (_, _, _, _, "layout", _):
+            return schema.LayoutFields
         case (_, _, _, _, "tolerance"):
             return schema.ToleranceFields
     return schema.LaunchFields

@@ -20,6 +20,7 @@ MAX_RANK = 8
 
 _DECLARATION = re.compile(r"\s*([\w.]+)\s*\[(.*?)\]\s*(?:=(.*))?", re.S)
 _STORED = re.compile(r"(.+?\.(?:npy|safetensors|gguf|safetensors\.index\.json))\s*(?::\s*(.+))?")
+_ROUTE_OPTIONS = ("duplicates", "unrouted", "first", "total")
 _DOMAIN_ARGUMENTS = {"normal": "mean, sigma", "uniform": "lo, hi", "integers": "lo, hi", "route": "experts"}
 
 
@@ -32,6 +33,15 @@ class Values:
     function: Function | None = None
     file: Path | None = None
     key: str | None = None
+    options: tuple[tuple[str, Expression], ...] = ()
+    """The keywords of `route`."""
+
+    @property
+    def expressions(self) -> list[Expression]:
+        return [*self.arguments, *(expression for _, expression in self.options)]
+
+    def option(self, name: str, values: Mapping[str, Any], default: int) -> int:
+        return next((expression.size(values) for key, expression in self.options if key == name), default)
 
 
 @dataclass(frozen=True)
@@ -113,6 +123,10 @@ def _parse_values(text: str, where: Location) -> Values:
         raise where.error(unknown("kind of values", kind, [*_DOMAIN_ARGUMENTS, "zeros", "file.py:name"]))
     call = parse_tree(text, where)
     wanted = _DOMAIN_ARGUMENTS[kind]
-    if not isinstance(call, ast.Call) or call.keywords or len(call.args) != len(wanted.split()):
+    if not isinstance(call, ast.Call) or (call.keywords and kind != "route") or len(call.args) != len(wanted.split()):
         raise where.error(f"cannot read `{text}`; write {kind}({wanted})")
-    return Values(kind, tuple(from_tree(argument, where) for argument in call.args))
+    for keyword in call.keywords:
+        if keyword.arg not in _ROUTE_OPTIONS:
+            raise where.error(unknown("option of route", str(keyword.arg), _ROUTE_OPTIONS))
+    options = tuple((str(keyword.arg), from_tree(keyword.value, where)) for keyword in call.keywords)
+    return Values(kind, tuple(from_tree(argument, where) for argument in call.args), options=options)

@@ -32,6 +32,9 @@ def validate_kernel(kernel: Kernel, entry: KernelEntry) -> None:
         for shape in entry[group].one_or_many():
             _check_shape(kernel, shape, group)
     _check_rows(kernel)
+    _check_live(kernel, entry)
+    for name, layout in entry["layout"].items():
+        _check_layout(kernel, name, layout)
     for check in kernel.known.keys() & kernel.waive.keys():
         raise entry["waive"][check].where.error(f"`{check}` is both known and waived; keep one")
 
@@ -67,8 +70,9 @@ def _check_roles(kernel: Kernel, entry: KernelEntry) -> None:
 
 
 def _check_names_are_distinct(kernel: Kernel, entry: KernelEntry) -> None:
-    roles = {"module": "the launcher's module"} | ({"skip": "the expert to skip"} if kernel.skip else {})
-    named = [(name, "a dim", entry["shapes"][0][name].where) for name in kernel.shapes[0]]
+    roles = {"module": "the launcher's module"}
+    named = [(name, "a scalar of `skip`, `live` or `layout`", kernel.where) for name in kernel.extra_scalars]
+    named += [(name, "a dim", entry["shapes"][0][name].where) for name in kernel.shapes[0]]
     named += [(name, "a param", entry["params"][name].where) for name in kernel.params]
     named += [(name, "a tensor", tensor.where) for name, tensor in kernel.tensors.items()]
     for name, role, where in named:
@@ -79,7 +83,7 @@ def _check_names_are_distinct(kernel: Kernel, entry: KernelEntry) -> None:
 
 def _check_dims_are_known(kernel: Kernel, entry: KernelEntry, scalars: list[str]) -> None:
     tensors = [*kernel.inputs.values(), *kernel.outputs.values(), *kernel.scratch.values()]
-    expressions = [part for tensor in tensors for part in (*tensor.dims, *tensor.values.arguments)]
+    expressions = [part for tensor in tensors for part in (*tensor.dims, *tensor.values.expressions)]
     used = {name for expression in expressions for name in expression.names}
     for expression in [*expressions, *kernel.require]:
         for name in sorted(expression.names - set(scalars)):
@@ -105,8 +109,31 @@ def _check_skip(kernel: Kernel, entry: KernelEntry) -> None:
         raise where.error(f"`skip` names the routing input; declare `{route} = route(experts)`")
 
 
+def _check_live(kernel: Kernel, entry: KernelEntry) -> None:
+    if kernel.live and ROWS not in kernel.shapes[0]:
+        raise entry["live"].where.error("`live` counts rows, and this kernel has no dim named `rows`")
+    tensor = kernel.inputs.get(kernel.live or "")
+    if tensor and (tensor.type not in ("i32", "i64") or [dim.text for dim in tensor.dims] != ["1"]):
+        raise tensor.where.error(f"`{tensor.name}` holds the live count; declare it as i32[1]")
+
+
+def _check_layout(kernel: Kernel, name: str, written: Written) -> None:
+    declared = kernel.inputs | kernel.outputs
+    if name not in declared:
+        raise written.where.error(unknown("input or output", name, declared))
+    layout, tensor = kernel.layout[name], declared[name]
+    if layout.stride and (tensor.format.is_block or len(tensor.dims) < 2):
+        raise written.where.error(f"a stride needs two or more dims of a plain type, unlike {tensor}")
+    if layout.overlaps:
+        host, values = kernel.inputs.get(layout.overlaps), {**kernel.shapes[0], **kernel.defaults}
+        if host is None:
+            raise written.where.error(unknown("input", layout.overlaps, kernel.inputs))
+        if name in kernel.inputs or host.dims != tensor.dims or host.part_bytes(values) != tensor.part_bytes(values):
+            raise written.where.error(f"only an output with the dims and the element size of {host} can overlap it")
+
+
 def _check_launches(kernel: Kernel, scalars: list[str]) -> None:
-    scalars = [*scalars, "skip"] if kernel.skip else scalars
+    scalars = [*scalars, *kernel.extra_scalars]
     for launcher in (kernel.setup, kernel.launch):
         for launch in () if isinstance(launcher, Function) else launcher:
             for expression in launch.expressions:

@@ -1,0 +1,53 @@
+"""Cases for kernels with no matrix: every 16-bit input value, and every rounding midpoint of a narrow output."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from contract.cases import sweeps
+from contract.cases.case import Case
+from contract.cases.shapes import Shapes
+from contract.cases.styles import activations, has_matrix
+from contract.gates.harness import Harness
+from contract.spec.tensors import Tensor
+
+MOST_REACHED = 2
+"""Outputs that one input element may feed in a kernel that is still elementwise."""
+
+
+def sweep_cases(shapes: Shapes) -> list[Case]:
+    kernel = shapes.kernel
+    if has_matrix(kernel, shapes.first):
+        return []
+    scalars = [each for each in activations(kernel) if not each.format.is_block and not each.format.is_integer]
+    bases = [shapes.first, *shapes.options_at_many_rows]
+    return [case for tensor in scalars if tensor.has_rows for base in bases for case in _sweeps(shapes, base, tensor)]
+
+
+def _sweeps(shapes: Shapes, base: Case, tensor: Tensor) -> Iterator[Case]:
+    per_row = max(1, math.prod(tensor.shape(base.values)) // max(base.rows, 1))
+
+    def holding(count: int) -> Case:
+        return shapes.with_rows(base, math.ceil(count / per_row)).but(focus=tensor.name)
+
+    if tensor.type != "f32":
+        count = 3 * len(sweeps.every_value(tensor.format))
+        yield from (holding(count).but(pattern="every", variant=half) for half in (0, 1))
+    outputs = shapes.kernel.outputs.values()
+    for grid in dict.fromkeys(grid for output in outputs for grid in sweeps.grids_of(output.format, tensor.format)):
+        yield holding(2 * len(sweeps.midpoints(grid, tensor.format))).but(pattern=f"{grid} midpoint")
+
+
+def is_elementwise(harness: Harness) -> bool:
+    """Every value includes ones whose squares overflow, which a kernel that sums is not expected to take."""
+    inputs = harness.inputs(harness.case.but(pattern="dense", focus="", variant=0))
+    before, tensor = harness.run(inputs), inputs.tensors[harness.case.focus]
+    values = tensor.decode()
+    values.flat[0] = min(1000.0, tensor.format.largest)
+    after = harness.run(inputs.but(**{harness.case.focus: replace(tensor, parts=tensor.format.encode(values).parts)}))
+    changed = (
+        bits != after[name].parts[part] for name, output in before.items() for part, bits in output.parts.items()
+    )
+    return sum(map(np.count_nonzero, changed)) <= MOST_REACHED
