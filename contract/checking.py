@@ -12,6 +12,7 @@ from contract.report.display import Display
 from contract.report.environment import describe_environment
 from contract.report.results import ControlResult, KernelResult, Report
 from contract.report.verdicts import judge_control, judge_kernel
+from contract.reproducers.saving import save_reproducers
 from contract.runner.ledger import ControlLedger, KernelLedger, Ledger
 from contract.runner.pool import Pool
 from contract.runner.sanitizer import SANITIZED
@@ -29,6 +30,8 @@ class Run:
     jobs: int | None = None
     timeout: float | None = None
     program: str = "kernelgate run"
+    reproducers: Path | None = None
+    """The folder to save them in."""
 
     def rerun_command(self, kernel: Kernel, finding: Finding) -> str:
         words = ["--contract", short_path(self.contract.file), "--set", kernel.set, "--only", kernel.name]
@@ -60,6 +63,9 @@ def check(run: Run, display: Display) -> Report:
             for _ in pool.run(ledgers, show_progress):
                 for result in verdicts.newly_decided():
                     display.finished(result)
+            if run.reproducers:
+                counted = [(ledger, verdicts.kernels[k]) for k, ledger in verdicts.ledgers.items() if ledger.is_counted]
+                save_reproducers(pool, counted, run.reproducers, str(run.machine))
     finally:
         display.close()
     return Report(

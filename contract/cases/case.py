@@ -3,6 +3,7 @@
 import functools
 import hashlib
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
 from contract.spec.model import Dims, Kernel, Params
@@ -24,6 +25,8 @@ class Case:
     skip: int = -1
     twist: str = ""
     """Something unusual about how the case is run, in words for the report."""
+    saved_inputs: tuple[Path, dict[str, float | None]] | None = None
+    """A reproducer's folder of inputs and their quanta, in place of the recipe."""
 
     @property
     def values(self) -> dict[str, Any]:
@@ -48,13 +51,13 @@ class Case:
         return hashlib.sha256(repr((sorted(self.values.items()), recipe)).encode()).hexdigest()[:10]
 
     def but(self, **changes: Any) -> "Case":
-        return replace(self, **changes)
+        return replace(self, saved_inputs=None, **changes)
 
     def resized(self, **sizes: int) -> "Case":
         """With other sizes for those of these dims that it has."""
         dims = {name: sizes.get(name, size) for name, size in self.dims.items()}
         origin = "edge" if self.origin == "shape" and dims != self.dims else self.origin
-        return replace(self, dims=dims, origin=origin)
+        return replace(self, dims=dims, origin=origin, saved_inputs=None)
 
     def describe(self, kernel: Kernel) -> str:
         options = {name: value for name, value in self.params.items() if len(kernel.params[name]) > 1}

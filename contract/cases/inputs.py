@@ -5,6 +5,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -84,6 +85,9 @@ class InputMaker:
         self.large: Memo[Encoded] = Memo(math.inf, tensor_bytes)
 
     def make(self, kernel: Kernel, case: Case) -> Inputs:
+        if case.saved_inputs:
+            tensors = {name: _saved(tensor, case, *case.saved_inputs) for name, tensor in kernel.inputs.items()}
+            return Inputs(kernel, case.values, tensors, case.is_large)
         recipes = {name: _recipe(kernel, tensor, case) for name, tensor in kernel.inputs.items()}
         memo = self.large if case.is_large else self.small
         # Paths tell two generators or files apart, but stay out of the seed: a checkout can be anywhere.
@@ -114,6 +118,18 @@ class InputMaker:
             spread = self._spread(rows, math.prod(part.shape) // width, seed, turn)
             parts[name] = spread.view(part.dtype).reshape(part.shape)
         return Encoded(tensor.format, shape, parts, pool.quantum)
+
+
+def _saved(tensor: Tensor, case: Case, folder: Path, quanta: dict[str, float | None]) -> Encoded:
+    shape, parts = tensor.shape(case.values), {}
+    for name, part in tensor.format.layout(shape).items():
+        try:
+            parts[name] = np.load(folder / f"{tensor.name}{'.' * bool(name)}{name}.npy")
+        except (OSError, ValueError, EOFError):
+            raise NoVerdict(f"the reproducer holds no input {tensor}") from None
+        if (parts[name].shape, parts[name].dtype) != (part.shape, part.dtype):
+            raise NoVerdict(f"the reproducer's `{tensor.name}` does not have the type and the size of {tensor}")
+    return Encoded(tensor.format, shape, parts, quanta.get(tensor.name))
 
 
 def _pool_shape(shape: Shape) -> Shape:

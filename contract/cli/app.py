@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 import contract
-from contract.cli import listing, run, start
+from contract.cli import listing, mutate, replay, run, start
 from contract.errors import NoVerdict
 from contract.report.text import printable
 
@@ -35,6 +35,8 @@ def main() -> None:
     app.command("init")(start.init)
     app.command("run")(run.run)
     app.command("list")(listing.list_contract)
+    app.command("mutate")(mutate.mutate)
+    app.command("replay")(replay.replay)
     app.command("schema")(start.schema)
     app.command("workflow")(start.workflow)
     _start(app)

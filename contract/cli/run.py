@@ -19,6 +19,7 @@ from contract.report.display import open_display
 from contract.report.junit import no_verdict_junit, report_junit
 from contract.report.markdown import no_verdict_markdown, report_markdown
 from contract.report.stored import report_json
+from contract.reproducers.saving import DEFAULT_FOLDER
 from contract.runner.selection import Selection
 from contract.starter.unfinished import load_finished
 
@@ -38,6 +39,9 @@ def run(
     sanitize: Annotated[
         bool, typer.Option("--sanitize", help="On a GPU, run the small cases under compute-sanitizer too.")
     ] = False,
+    reproducers: Annotated[
+        str, typer.Option(metavar="FOLDER", help="Where to save each failing kernel's smallest case; '' for nowhere.")
+    ] = str(DEFAULT_FOLDER),
     json: Annotated[Path | None, typer.Option(metavar="FILE", help="Write the report as JSON.")] = None,
     markdown: Annotated[Path | None, typer.Option(metavar="FILE", help="Write a receipt for a pull request.")] = None,
     junit: Annotated[Path | None, typer.Option(metavar="FILE", help="Write the report as JUnit XML.")] = None,
@@ -61,7 +65,12 @@ def run(
 
         display = open_display()
         display.say(f"Checking {'the bundled ' * is_bundled}{short_path(file)} on {machine}, seed {seed}")
-        report = check(Run(loaded, machine, selection, seed, jobs, timeout, _program()), display)
+        report = check(
+            Run(
+                loaded, machine, selection, seed, jobs, timeout, _program(), Path(reproducers) if reproducers else None
+            ),
+            display,
+        )
         if others := [name for name in loaded.sets if selection.sets and name not in selection.sets]:
             report.environment["sets_not_run"] = ", ".join(others)
         report.baseline = earlier and compare_with_baseline(report, earlier)

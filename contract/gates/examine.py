@@ -9,7 +9,7 @@ from contract.cases.case import Case
 from contract.errors import Refused
 from contract.gates.findings import Finding, NotRun, Outcome, Violation
 from contract.gates.harness import Harness, Workshop
-from contract.gates.table import DIGEST, STEPS
+from contract.gates.table import STEPS
 from contract.spec.model import Kernel
 
 
@@ -20,7 +20,7 @@ def examine(workshop: Workshop, kernel: Kernel, check: str, case: Case) -> Outco
     sighted = {each.check: each.message for each in reversed(seen) if each.check}
     causes = [each.message for each in seen if each.explains and each.check != check][:2]
     own = [replace(f, message="\n".join([f.message, *(f"also seen: {c}" for c in causes)])) for f in outcome.findings]
-    watched = [Finding(name, case, message, during=check) for name, message in sighted.items() if check != DIGEST]
+    watched = [Finding(name, case, message, during=check) for name, message in sighted.items() if STEPS[check].gate]
     resized = None if harness.case is case else harness.case
     if case.origin == "option" and outcome.status == "held" and STEPS[check].gate == 1:
         outcome = _with_what_options_changed(outcome, harness)
@@ -28,6 +28,7 @@ def examine(workshop: Workshop, kernel: Kernel, check: str, case: Case) -> Outco
         outcome,
         findings=tuple(replace(finding, case=case, resized=resized) for finding in (*watched, *own)),
         remarks=tuple(each.message for each in seen if each.check is None),
+        answer=harness.answer,
         fingerprint=harness.fingerprint,
         inputs_fingerprint=harness.inputs_fingerprint,
     )

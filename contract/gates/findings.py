@@ -1,7 +1,7 @@
 """What examining one case can come to."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 from contract.cases.case import Case
 
@@ -36,7 +36,7 @@ class Finding:
 
 @dataclass(frozen=True)
 class Outcome:
-    status: Literal["held", "toothless", "failed", "declined", "not run", "no compile", "cannot run"]
+    status: Literal["held", "toothless", "failed", "declined", "not run", "no compile", "cannot run", "error"]
     """toothless: no output could have failed. declined: the launcher raised Refused."""
     reason: str = ""
     findings: tuple[Finding, ...] = ()
@@ -44,6 +44,7 @@ class Outcome:
     fingerprint: str = ""
     """Of the outputs, where the case is for the digest or for an option."""
     inputs_fingerprint: str = ""
+    answer: Any = None
     launches: str = ""
     """Their entries and sizes, where the case is for an option."""
     consulted: tuple[str, ...] = ()

@@ -2,6 +2,7 @@
 
 import hashlib
 import math
+from typing import Any
 
 from contract.backends.device import Conditions, Device
 from contract.backends.execution import Announce, Executor, Tensors, Values
@@ -55,6 +56,8 @@ class Harness:
         self.seen: list[Sighting] = []
         self.may_compare = "repeat" not in kernel.waive and "repeat" not in kernel.known
         self.fingerprint = self.inputs_fingerprint = ""
+        self.answer: Any = None
+        """What a step of measures.py found."""
         self.consulted: tuple[str, ...] = ()
         """The dims and params that the reference or the rule takes."""
 

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -66,6 +67,8 @@ def hold_to_rule(kernel: Kernel, rule: Function, inputs: Inputs, outputs: Tensor
         except (NoVerdict, MemoryError):
             raise
         except (Exception, SystemExit) as error:
+            if kernel.is_control:  # the rule runs on the clean kernel's outputs, so these are what broke it
+                raise Violation(f"the rule {rule} cannot read the outputs:\n{user_traceback(error)}") from None
             raise rule.where.error(f"the rule {rule} raised:\n{user_traceback(error)}") from None
         if isinstance(result, bool | np.bool_ | np.ndarray) and not np.all(result):
             raise Violation(f"the rule {rule} returned false{where}")
@@ -94,6 +97,11 @@ def _in_blocks(kernel: Kernel, inputs: Inputs, outputs: Tensors, examine: Block,
         done = rows.stop
         if done >= inputs.rows:
             return
+
+
+def plain_results(kernel: Kernel, inputs: Inputs) -> dict[str, Any]:
+    """The reference in float64, with no intervals."""
+    return _reference_results(replace(kernel, tolerance={"atol": 0.0}), inputs, np)
 
 
 def _reference_results(kernel: Kernel, inputs: Inputs, xp: Any) -> dict[str, Any]:

@@ -6,6 +6,7 @@ import math
 import numpy as np
 
 from contract.backends import nvrtc
+from contract.backends.execution import Tensors
 from contract.backends.failures import LaunchRefused
 from contract.backends.limits import GRID_CAP
 from contract.backends.nvrtc import CompileFailed
@@ -15,9 +16,10 @@ from contract.cases.scale import WIDE_OFFSET, indexed_elements, with_other_row_l
 from contract.cases.shapes import Shapes, shapes_of
 from contract.cases.sizes import is_valid, moved_to
 from contract.errors import Refused
-from contract.gates.comparing import require_same, require_same_alone
+from contract.gates.comparing import require_same, require_same_alone, rows_of
 from contract.gates.findings import NotRun, Violation
 from contract.gates.harness import Harness
+from contract.gates.judging import array_module, hold_to_reference
 from contract.spec.targets import base_architecture
 from contract.spec.tensors import ROWS
 
@@ -39,9 +41,9 @@ def over_cap(harness: Harness) -> bool:
     whole = harness.run(inputs)
     slots = max(kernel.slots(case.values), 1)
     size = _valid_count(harness, min(SLICE_ROUTED_ROWS // slots, case.rows // 2))
-    for first in range(0, case.rows, size) if harness.may_compare else ():
+    for first in range(0, case.rows, size):
         count = _valid_count(harness, min(size, case.rows - first))
-        require_same_alone(harness, inputs, whole, min(first, case.rows - count), count)
+        _require_sound(harness, inputs, whole, min(first, case.rows - count), count)
     cuts = [
         cut
         for each in {slots, 1}
@@ -66,8 +68,22 @@ def wide(harness: Harness) -> bool:
                 lines = range(WIDE_OFFSET // 2, size, WIDE_OFFSET // 2)
                 firsts |= {max(0, min(line * case.rows // size - count // 2, case.rows - count)) for line in lines}
     for first in sorted(firsts):
-        require_same_alone(harness, inputs, whole, first, count)
+        _require_sound(harness, inputs, whole, first, count)
     return True
+
+
+def _require_sound(harness: Harness, inputs: Inputs, whole: Tensors, first: int, count: int) -> None:
+    """Where the contract admits that a row's bytes vary, these rows are held to the reference instead."""
+    kernel, rows = harness.kernel, slice(first, first + count)
+    if harness.may_compare and "rows" not in kernel.known and "rows" not in kernel.waive:
+        require_same_alone(harness, inputs, whole, first, count)
+    elif kernel.reference and all(tensor.has_rows for tensor in kernel.outputs.values()):
+        try:
+            hold_to_reference(kernel, inputs.take(rows), rows_of(inputs, whole, rows), array_module(whole))
+        except Violation as error:
+            raise Violation(f"counting from row {first:,}: {error}", picture=error.picture) from None
+    else:
+        raise NotRun("a row's bytes vary with the row count, and there is no reference to hold them to")
 
 
 def _launchable(harness: Harness) -> Case:
@@ -118,11 +134,11 @@ def _valid_count(harness: Harness, rows: int) -> int:
     return dims[ROWS]
 
 
-def _each_alone(harness: Harness, inputs: Inputs, whole: dict, rows: list[int]) -> None:
+def _each_alone(harness: Harness, inputs: Inputs, whole: Tensors, rows: list[int]) -> None:
     count = _valid_count(harness, 1)
     for row in sorted({min(row, inputs.rows - count) for row in rows}):
         with contextlib.suppress(Refused):
-            require_same_alone(harness, inputs, whole, row, count)
+            _require_sound(harness, inputs, whole, row, count)
 
 
 def _require_affordable(harness: Harness, inputs: Inputs) -> None:

@@ -7,12 +7,12 @@ from typing import Literal
 from contract.cases import scale as scale_cases
 from contract.cases.case import Case, distinct
 from contract.cases.shapes import Shapes, shapes_of
-from contract.gates import identity, reference, scale, untouched
+from contract.gates import identity, measures, reference, scale, untouched
 from contract.gates.harness import Harness
 from contract.spec.model import Kernel
 
 GATES = {1: "reference", 2: "identity", 3: "untouched", 4: "scale"}
-DIGEST = "digest"
+DIGEST, CODE, INPUTS, USUAL = "digest", "code", "input bytes", "usual tests"
 
 
 @dataclass(frozen=True)
@@ -54,17 +54,13 @@ WATCHERS = ("guards", "inputs", "repeat")
 """These also fail on what is sighted in another check's launches."""
 
 
-def _digest_cases(shapes: Shapes) -> list[Case]:
-    cases = [*shapes.declared, *shapes.options_at_many_rows]
-    return [*cases, *(identity.telling(shapes.kernel, case) for case in cases)]
-
-
-def _take_fingerprint(harness: Harness) -> bool:
-    inputs = harness.inputs()
-    harness.fingerprint = harness.fingerprint_of(harness.run(inputs))
-    harness.inputs_fingerprint = harness.fingerprint_of(inputs.tensors)
-    return True
-
-
-STEPS = CHECKS | {DIGEST: Check(DIGEST, 0, _digest_cases, _take_fingerprint)}
-"""What a worker can be asked to do: the checks, and hashing the outputs for the report."""
+STEPS = CHECKS | {
+    step.name: step
+    for step in (
+        Check(DIGEST, 0, measures.digest_cases, measures.take_digest),
+        Check(CODE, 0, measures.first_case, measures.take_code, launches=False),
+        Check(INPUTS, 0, measures.first_case, measures.take_inputs),
+        Check(USUAL, 0, measures.usual_case, measures.take_usual_tests),
+    )
+}
+"""Everything that a worker can be asked to do."""

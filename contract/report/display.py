@@ -41,7 +41,7 @@ class Display:
 class TerminalDisplay(Display):
     def __init__(self) -> None:
         self._console = Console(highlight=False)
-        columns = (TextColumn("checking"), BarColumn(), MofNCompleteColumn(), TextColumn("cases"), TimeElapsedColumn())
+        columns = (TextColumn("checking"), BarColumn(), MofNCompleteColumn(), TimeElapsedColumn())
         self._progress = Progress(*columns, console=self._console, transient=True, refresh_per_second=4)
         self._task = self._progress.add_task("")
 

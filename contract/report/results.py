@@ -13,6 +13,10 @@ class Failure:
     case: str = ""
     rerun: str = ""
     picture: str = ""
+    smallest: str = ""
+    """The case after shrinking."""
+    reproducer: str = ""
+    replay: str = ""
     known: str | None = None
     """The contract's reason, where this is a known finding."""
 

@@ -42,6 +42,8 @@ def failure_text(kernel: KernelResult, failure: Failure) -> str:
         failure.message,
         not failure.known and failure.picture,
         failure.rerun and f"rerun: {failure.rerun}",
+        failure.smallest not in ("", failure.case) and f"smallest failing case: {failure.smallest}",
+        failure.replay and f"replay: {failure.replay}",
     ]
     return f"{title}\n{_indented(*(line for line in lines if isinstance(line, str) and line))}"
 

@@ -4,14 +4,13 @@ import hashlib
 import os
 from collections import Counter
 from collections.abc import Callable, Mapping
-from pathlib import Path
 
 from contract.gates.findings import Finding, Outcome
 from contract.gates.table import CHECKS, DIGEST
 from contract.report.options import idle_options, options_table
 from contract.report.results import ControlResult, Failure, KernelResult
 from contract.runner.ledger import NOT_REPEATABLE, ControlLedger, KernelLedger
-from contract.spec.functions import Function
+from contract.spec.files import files_of
 from contract.spec.model import Kernel
 
 Rerun = Callable[[Kernel, Finding], str]
@@ -73,7 +72,7 @@ def _judge_check(ledger: KernelLedger, name: str, may_compare: bool, result: Ker
         finding = min(findings, key=lambda each: each.during != name)
         message = "\n".join([finding.message, *options_table(ledger, name)])
         where, known = (finding.resized or finding.case).describe(kernel), kernel.known.get(name)
-        result.failures.append(Failure(name, message, where, rerun(kernel, finding), finding.picture, known))
+        result.failures.append(Failure(name, message, where, rerun(kernel, finding), finding.picture, known=known))
         return "fail" if known is None else "known"
     if name in kernel.known and not missing and not ledger.blocked and not ledger.scope.case_ids:
         message = f"this known finding no longer fails; remove it from `known` (its reason: {kernel.known[name]})"
@@ -120,13 +119,8 @@ def _digest(ledger: KernelLedger, field: str) -> str | None:
 
 
 def _source_hashes(kernel: Kernel) -> dict[str, str]:
-    texts = {file: text.encode() for file, text in kernel.source.files.items()} if kernel.source else {}
-    generators = [tensor.values.function for tensor in kernel.inputs.values()]
-    for function in (kernel.reference, kernel.rule, kernel.setup, kernel.launch, *generators):
-        if isinstance(function, Function):
-            texts[function.file] = function.file.read_bytes()
-    folder: Path = kernel.where.file.parent
-    return {os.path.relpath(file, folder): hashlib.sha256(text).hexdigest() for file, text in texts.items()}
+    folder = kernel.where.file.parent
+    return {os.path.relpath(file, folder): hashlib.sha256(text).hexdigest() for file, text in files_of(kernel).items()}
 
 
 def judge_control(ledger: ControlLedger, clean: KernelResult) -> ControlResult:

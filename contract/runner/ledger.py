@@ -70,11 +70,13 @@ class Ledger:
 
 
 class KernelLedger(Ledger):
-    def __init__(self, kernel: Kernel, scope: Scope, *, is_counted: bool = True) -> None:
+    def __init__(
+        self, kernel: Kernel, scope: Scope, *, is_counted: bool = True, cases: list[tuple[str, Case]] | None = None
+    ) -> None:
         """A kernel that is not counted is run only as the clean baseline of a control."""
         self.checks = [name for name in CHECKS if name in scope.checks and name not in kernel.waive]
         self.scope, self.is_counted = scope, is_counted
-        super().__init__(kernel, _cases(kernel, self.checks, scope), scope.has_gpu)
+        super().__init__(kernel, cases or _cases(kernel, self.checks, scope), scope.has_gpu)
         if self.jobs and not scope.case_ids:
             digests = STEPS[DIGEST].cases(kernel, scope.seed)
             self.jobs += [Job(len(self.jobs) + at, DIGEST, case) for at, case in enumerate(digests)]

@@ -12,7 +12,6 @@ from dataclasses import replace
 from multiprocessing.connection import Connection
 
 from contract.backends.probe import Machine
-from contract.errors import NoVerdict
 from contract.gates.findings import Finding, Outcome
 from contract.runner.ledger import Job
 from contract.runner.sanitizer import Sanitizer
@@ -63,7 +62,7 @@ class Worker:
             while self.connection.poll():
                 kind, content = self.connection.recv()
                 if kind == "error":
-                    raise NoVerdict(content + self._last_words())
+                    return Outcome("error", content + self._last_words())
                 if kind == "launch":
                     self._note_launch(content)
                     continue
@@ -124,9 +123,10 @@ class Worker:
         self.stop()
         check, case = self.job.check, self.job.case
         if self._launch is None:
-            raise NoVerdict(
+            return Outcome(
+                "error",
                 f"the worker checking `{check}` of {self.kernel.label} {what_happened}, outside any launch: "
-                f"in the reference, in the compiler, or for lack of memory. The case: {case.describe(self.kernel)}"
+                f"in the reference, in the compiler, or for lack of memory. The case: {case.describe(self.kernel)}",
             )
         return Outcome("failed", findings=(Finding(check, case, f"{self._launch} {what_happened}", check, cause),))
 

@@ -15,6 +15,7 @@ class Selection:
     checks: tuple[str, ...] = ()
     cases: tuple[str, ...] = ()
     sanitize: bool = False
+    has_controls: bool = True
 
     def narrowing(self) -> list[str]:
         """The options that leave part of a set unchecked."""
@@ -35,7 +36,7 @@ class Selection:
             named |= {control.of for control in controls}
             kernels = [kernel for kernel in kernels if kernel in named]
         controls = [control for control in controls if not self.checks or control.expect in self.checks]
-        return kernels, [] if self.cases else controls
+        return kernels, controls if self.has_controls and not self.cases else []
 
     def ledgers(self, contract: Contract, seed: int, has_gpu: bool) -> list[Ledger]:
         kernels, controls = self.subjects(contract)

@@ -129,3 +129,14 @@ def test_a_selection_changes_neither_the_digest_nor_the_failure(tmp_path):
     assert part.kernel("bad")["digest"] == whole.kernel("bad")["digest"]
     assert part.kernel("bad")["failures"] == whole.kernel("bad")["failures"][:1]
     assert run(tmp_path, "--seed", 1, checks=["inputs"]).kernel("bad")["digest"] != whole.kernel("bad")["digest"]
+
+
+@pytest.mark.parametrize(("index", "status"), [("row", "pass"), ("(unsigned short)row", "fail")])
+def test_with_rows_known_over_cap_uses_the_reference(tmp_path, index, status):
+    product = f"x[{index} * n + i] * w[i]"
+    source = SCALE_CU.replace(
+        "x[row * n + i] * w[i]", f"gridDim.x > 1000 ? __fmul_rz({product.replace('] *', '],')}) : {product}"
+    )
+    write_project(tmp_path, {"scale": {"known": {"rows": "large batches round down"}}}, files={"kernel.cu": source})
+    checks = run(tmp_path, checks=["rows", "over_cap"]).kernel("scale")["checks"]
+    assert (checks["rows"], checks["over_cap"]) == ("known", status)

@@ -1,0 +1,69 @@
+"""`kernelgate replay`."""
+
+import shlex
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from contract.backends.probe import choose_machine
+from contract.checking import Run, check
+from contract.cli import options
+from contract.errors import NoVerdict, short_path, unknown
+from contract.gates.findings import Finding
+from contract.report.display import Display
+from contract.reproducers.archive import Reproducer, unpack
+from contract.runner.ledger import KernelLedger, Ledger, Scope
+from contract.runner.selection import Selection
+from contract.spec.load import load_contract
+from contract.spec.model import Contract, Kernel
+
+
+def replay(
+    file: Annotated[Path, typer.Argument(help="A reproducer that a failing run saved.")],
+    contract: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Run this contract's kernel on the saved inputs, to try a fix.")
+    ] = None,
+    backend: options.BackendName = options.Backend.auto,
+    timeout: options.Timeout = None,
+) -> None:
+    """Rerun a saved failure. It runs the code in the file, so replay only what you trust.
+
+    Exits 1 when it fails again, 0 when it does not, and 2 when it cannot run here.
+    """
+    with tempfile.TemporaryDirectory(prefix="kernelgate-") as folder:
+        saved = unpack(file, Path(folder))
+        loaded = load_contract(contract or Path(folder, "contract.yaml"))
+        selection = _Saved(checks=(saved.check,), cases=(saved.case.id,), saved=saved)
+        machine, display = choose_machine(backend.value), Display()
+        display.say(f"Replaying {short_path(file)}, found on {saved.found_on}, on {machine}")
+        program = shlex.join(
+            ["kernelgate", "replay", short_path(file), *(["--contract", str(contract)] if contract else [])]
+        )
+        report = check(_Replay(loaded, machine, selection, saved.case.seed, 1, timeout, program), display)
+        display.conclude(report)
+    raise typer.Exit(report.exit_code)
+
+
+class _Replay(Run):
+    def rerun_command(self, kernel: Kernel, finding: Finding) -> str:
+        return self.program
+
+
+@dataclass(frozen=True)
+class _Saved(Selection):
+    saved: Reproducer | None = None
+
+    def ledgers(self, contract: Contract, seed: int, has_gpu: bool) -> list[Ledger]:
+        assert self.saved is not None
+        saved, label = self.saved, f"{self.saved.set}/{self.saved.kernel}"
+        kernels = {kernel.label: kernel for each in contract.sets.values() for kernel in each.kernels.values()}
+        if label not in kernels:
+            raise NoVerdict(f"{short_path(contract.file)}: {unknown('kernel', label, kernels)}")
+        kernel = kernels[label]
+        if saved.case.values.keys() != {*kernel.shapes[0], *kernel.params} or kernel.problem_at(saved.case.values):
+            raise NoVerdict(f"the saved case does not fit the dims and params of {label}")
+        scope = Scope((saved.check, saved.during), seed, has_gpu, self.cases)
+        return [KernelLedger(kernel, scope, cases=[(saved.during, saved.case)])]

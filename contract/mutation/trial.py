@@ -1,0 +1,126 @@
+"""Tries one mutant: the cheapest checks first, until one is red."""
+
+import functools
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass, field
+
+from contract.backends.code import Code
+from contract.cases.case import Case
+from contract.errors import NoVerdict
+from contract.gates.findings import Outcome
+from contract.gates.table import CHECKS, CODE, STEPS, USUAL
+from contract.mutation.mutants import Mutant
+from contract.runner.ledger import Job, Scope
+from contract.runner.pool import Script
+from contract.spec.model import Kernel
+
+CHEAPEST_FIRST = (
+    "bound", "guards", "inputs", "extremes", "nonfinite", "skip", "written", "permute", "exact", "repeat",
+    "same_as", "over_cap", "rows", "limits", "wide",
+)  # fmt: skip
+GLANCE_CASES = 4
+
+
+@dataclass(frozen=True)
+class Fate:
+    status: str
+    """caught, missed, equivalent or unviable."""
+    detail: str = ""
+    usual: Mapping[str, bool] = field(default_factory=dict)
+    """For each of the usual tests that applies, whether it catches the mutant."""
+
+
+@dataclass(frozen=True)
+class Baseline:
+    scope: Scope
+    codes: Mapping[Kernel, Code]
+    usual: Mapping[Kernel, Mapping[str, bool]]
+    """Which usual tests each clean kernel passes. Empty unless they are being compared."""
+
+
+def try_mutant(mutant: Mutant, baseline: Baseline) -> Script[Fate]:
+    # A wide output shows a small error that a narrow one would round away.
+    kernels = sorted(mutant.kernels, key=lambda kernel: -max(each.format.levels for each in kernel.outputs.values()))
+    changed: dict[Kernel, Kernel] = {}
+    fate = None
+    for clean in kernels:
+        planted = mutant.planted_in(clean)
+        outcome = yield planted, _only_job(CODE, clean, baseline.scope)
+        if outcome.status != "held":
+            return Fate("unviable", outcome.reason.partition("\n")[0])
+        if outcome.answer.is_same_as(baseline.codes[clean]):
+            continue
+        changed[clean] = planted
+        if fate := (yield from _first_red(planted, _jobs(clean, baseline.scope, "glance"), baseline.scope)):
+            break
+        # Most faults that a glance misses show in any kernel, so try one in full before compiling the others.
+        if len(changed) == 1 and (
+            fate := (yield from _first_red(planted, _jobs(clean, baseline.scope, "small"), baseline.scope))
+        ):
+            break
+    if not changed:
+        return Fate("equivalent", "it compiles to the same code")
+    rest = [(clean, "small") for clean in list(changed)[1:]] + [(clean, "large") for clean in changed]
+    for clean, stage in () if fate else rest:
+        if fate := (yield from _first_red(changed[clean], _jobs(clean, baseline.scope, stage), baseline.scope)):
+            break
+    fate = fate or Fate("missed")
+    if fate.status == "unviable" or not baseline.usual:
+        return fate
+    return Fate(fate.status, fate.detail, (yield from _usual_tests(mutant, baseline)))
+
+
+def _first_red(kernel: Kernel, jobs: list[Job], scope: Scope) -> Script[Fate | None]:
+    counted = _counted(kernel, scope.checks)
+    is_repeatable = "repeat" not in kernel.known and "repeat" not in kernel.waive
+    for job in jobs:
+        outcome = yield kernel, job
+        _raise_if_error(outcome)
+        if outcome.status in ("no compile", "cannot run"):
+            return Fate("unviable", outcome.reason.partition("\n")[0])
+        for finding in outcome.findings:
+            if finding.check in counted and (is_repeatable or not finding.is_comparison):
+                how = "" if finding.cause == "result" else f", by {finding.cause}"
+                return Fate("caught", f"{finding.check} of {kernel.name}{how}")
+    return None
+
+
+def _usual_tests(mutant: Mutant, baseline: Baseline) -> Script[dict[str, bool]]:
+    caught: dict[str, bool] = {}
+    for clean in mutant.kernels:
+        names = [name for name, passes in baseline.usual[clean].items() if passes and not caught.get(name)]
+        if names:
+            outcome = yield mutant.planted_in(clean), _only_job(USUAL, clean, baseline.scope)
+            _raise_if_error(outcome)
+            caught |= {name: outcome.status != "held" or not outcome.answer[name] for name in names}
+    return caught
+
+
+def _raise_if_error(outcome: Outcome) -> None:
+    if outcome.status == "error":
+        raise NoVerdict(outcome.reason)
+
+
+def _counted(kernel: Kernel, checks: Collection[str]) -> list[str]:
+    """A check that is known to fail, or is waived, cannot take the credit."""
+    return [name for name in CHEAPEST_FIRST if name in checks and name not in kernel.known and name not in kernel.waive]
+
+
+def _only_job(step: str, kernel: Kernel, scope: Scope) -> Job:
+    return Job(0, step, STEPS[step].cases(kernel, scope.seed)[0])
+
+
+@functools.cache
+def _jobs(kernel: Kernel, scope: Scope, stage: str) -> list[Job]:
+    jobs = [Job(0, check, case) for check, case in _cases(kernel, scope)]
+    if stage == "large":
+        return [job for job in jobs if job.needs_gpu and scope.has_gpu]
+    small = [job for job in jobs if not job.needs_gpu]
+    return small[:GLANCE_CASES] if stage == "glance" else small[GLANCE_CASES:]
+
+
+def _cases(kernel: Kernel, scope: Scope) -> Iterator[tuple[str, Case]]:
+    for name in _counted(kernel, scope.checks):
+        cases = CHECKS[name].cases(kernel, scope.seed)
+        # The corner where every dim is ragged meets the most faults.
+        yield from ((name, case) for case in sorted(cases, key=lambda case: case.origin != "corner"))

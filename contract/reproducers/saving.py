@@ -1,0 +1,67 @@
+"""Makes a reproducer for each failing kernel of a run."""
+
+import hashlib
+import re
+import shlex
+from collections.abc import Iterable
+from pathlib import Path
+
+from contract.errors import short_path
+from contract.gates.findings import Finding
+from contract.gates.table import INPUTS
+from contract.report.results import Failure, KernelResult
+from contract.reproducers.archive import pack
+from contract.reproducers.shrinking import shrink
+from contract.runner.ledger import Job, KernelLedger
+from contract.runner.pool import Pool, Script
+from contract.spec.model import Kernel
+
+DEFAULT_FOLDER = Path(".kernelgate")
+
+
+def save_reproducers(
+    pool: Pool, results: Iterable[tuple[KernelLedger, KernelResult]], folder: Path, device: str
+) -> None:
+    """For each kernel's first new failure. The others are usually the same fault again."""
+    scripts = []
+    for ledger, result in results:
+        failure = next((each for each in result.failures if each.rerun and not each.known), None)
+        if failure:
+            findings = (finding for finding in ledger.findings() if finding.check == failure.check)
+            finding = next(finding for finding in findings if failure.message.startswith(finding.message))
+            scripts.append((result, _reproduce(ledger.kernel, finding, failure, folder, device)))
+    for result, note in pool.drive(scripts):
+        result.notes += [note] if note else []
+
+
+def _reproduce(kernel: Kernel, finding: Finding, failure: Failure, folder: Path, device: str) -> Script[str | None]:
+    smallest = yield from shrink(kernel, finding)
+    failure.smallest = smallest.case.describe(kernel)
+    inputs = None
+    if smallest.check != "limits" and smallest.case.origin != "wide":
+        inputs = (yield kernel, Job(0, INPUTS, smallest.case)).answer
+        if inputs is None and any(tensor.values.kind == "stored" for tensor in kernel.inputs.values()):
+            return "no reproducer was saved, because its stored weights are too large"
+    # The hash keeps a failure of changed code from overwriting an earlier one.
+    name = re.sub(r"[^\w.-]+", "_", f"{kernel.set}-{kernel.name}")[:100]
+    identity = repr(
+        (
+            smallest.case.id,
+            smallest.case.seed,
+            smallest.message,
+            kernel.label,
+            kernel.source and kernel.source.fingerprint,
+        )
+    )
+    file = folder / f"{name}-{smallest.check}-{hashlib.sha256(identity.encode()).hexdigest()[:6]}.zip"
+    try:
+        if not folder.exists():
+            folder.mkdir(parents=True)
+            if folder == DEFAULT_FOLDER:
+                (folder / ".gitignore").write_text("*\n")
+        file.write_bytes(pack(kernel, smallest, inputs, device))
+    except OSError as error:
+        return f"no reproducer was saved in {short_path(folder)}: {error.strerror}"
+    failure.reproducer = short_path(file)
+    failure.replay = f"kernelgate replay {shlex.quote(failure.reproducer)}"
+    return None

@@ -1,0 +1,73 @@
+"""Writes a Kernel record back as the fields of contract.yaml, with nothing inherited."""
+
+import dataclasses
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from contract.spec.functions import Function
+from contract.spec.model import Kernel, Launcher
+from contract.spec.tensors import Tensor
+
+PathText = Callable[[Path], str]
+
+
+def kernel_fields(kernel: Kernel, path_text: PathText) -> dict[str, Any]:
+    """Stored weights become `= zeros`: the caller keeps the inputs' bytes itself."""
+
+    def tensors(group: dict[str, Tensor]) -> dict[str, str]:
+        return {name: _declaration(tensor, path_text) for name, tensor in group.items()}
+
+    def settings(group: dict[str, Any]) -> dict[str, dict[str, Any]]:
+        return {
+            name: {k: v for k, v in dataclasses.asdict(each).items() if v is not None} for name, each in group.items()
+        }
+
+    source = kernel.source
+    fields = {
+        "source": source and path_text(source.main),
+        "include": source and [path_text(folder) for folder in source.include_folders],
+        "flags": source and [*source.flags, *(f"--pre-include={path_text(file)}" for file in source.pre_includes)],
+        "reference": kernel.reference and _function(kernel.reference, path_text),
+        "rule": kernel.rule and _function(kernel.rule, path_text),
+        "inputs": tensors(kernel.inputs),
+        "outputs": tensors(kernel.outputs),
+        "scratch": tensors(kernel.scratch),
+        "params": {name: list(values) for name, values in kernel.params.items()},
+        "setup": _launcher(kernel.setup, path_text),
+        "launch": _launcher(kernel.launch, path_text),
+        "dims": settings(kernel.dims),
+        "layout": settings(kernel.layout),
+        "require": [condition.text for condition in kernel.require],
+        "same_as": kernel.same_as and kernel.same_as.name,
+        **{key: list(getattr(kernel, key)) for key in ("shapes", "served", "over_cap")},
+        **{key: getattr(kernel, key) for key in ("arrays", "skip", "live", "known", "waive", "assume", "tolerance")},
+    }
+    return {key: value for key, value in fields.items() if value}
+
+
+def _function(function: Function, path_text: PathText) -> str:
+    return f"{path_text(function.file)}:{function.name}"
+
+
+def _declaration(tensor: Tensor, path_text: PathText) -> str:
+    values, declared = tensor.values, str(tensor).partition(": ")[2]
+    if values.function:
+        return f"{declared} = {_function(values.function, path_text)}"
+    if values.kind in ("zeros", "stored"):
+        return f"{declared} = zeros"
+    arguments = [*(each.text for each in values.arguments), *(f"{key}={each.text}" for key, each in values.options)]
+    return f"{declared} = {values.kind}({', '.join(arguments)})" if arguments else declared
+
+
+def _launcher(launcher: Launcher, path_text: PathText) -> Any:
+    if isinstance(launcher, Function):
+        return _function(launcher, path_text)
+    return [
+        {
+            "entry": "".join(piece if isinstance(piece, str) else f"{{{piece.text}}}" for piece in launch.entry),
+            **{key: [each.text for each in getattr(launch, key)] for key in ("grid", "block", "args")},
+            "shared": launch.shared.text,
+        }
+        for launch in launcher
+    ]
