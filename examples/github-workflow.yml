@@ -34,7 +34,7 @@ jobs:
         run: >-
           "$RUNNER_TEMP/venv/bin/kernelgate" run --contract "$CONTRACT" --backend cpu
           --markdown "$RUNNER_TEMP/reports/receipt.md" --junit "$RUNNER_TEMP/reports/junit.xml"
-          --json "$RUNNER_TEMP/reports/report.json"
+          --json "$RUNNER_TEMP/reports/report.json" --reproducers "$RUNNER_TEMP/reports/reproducers"
       - name: Show the receipt
         if: ${{ !cancelled() }}
         run: |
@@ -67,7 +67,7 @@ jobs:
         run: >-
           "$RUNNER_TEMP/venv/bin/kernelgate" run --contract "$CONTRACT" --backend cuda
           --markdown "$RUNNER_TEMP/reports/receipt.md" --junit "$RUNNER_TEMP/reports/junit.xml"
-          --json "$RUNNER_TEMP/reports/report.json"
+          --json "$RUNNER_TEMP/reports/report.json" --reproducers "$RUNNER_TEMP/reports/reproducers"
       - name: Show the receipt
         if: ${{ !cancelled() }}
         run: |

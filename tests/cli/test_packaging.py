@@ -30,7 +30,7 @@ def test_it_installs_from_a_git_url(tmp_path):
     identity = ["-c", "user.name=test", "-c", "user.email=test@example.invalid", "-c", "commit.gpgsign=false"]
     for arguments in (["init"], ["add", "."], [*identity, "commit", "-m", "Add everything"]):
         subprocess.run(["git", *arguments], cwd=clone, check=True, capture_output=True)
-    ran = install(tmp_path / "venv", f"git+file://{clone}").shell("kernelgate list", tmp_path)
+    ran = install(tmp_path / "venv", f"git+file://{clone}").shell("kernelgate list --only top-k", tmp_path)
     assert ran.code == 0, ran
     assert ran.stdout.startswith("the bundled venv/")
 

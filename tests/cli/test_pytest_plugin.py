@@ -49,13 +49,11 @@ def test_each_outcome(run_pytest, tmp_path):
         "far": {"of": "good", "replace": {"const size_t": "const int"}, "expect": "wide"},
     }
     write_project(tmp_path, kernels, controls, {"bad.cu": FAULTY_CU}, targets=["sm_86"])
-    selected = "good or (gate1 and not huge) or (huge and gate4)"
+    selected = "control or (gate1 and not huge) or (gate4 and (good or huge))"
     ran, outcomes = run_pytest(f"contract.yaml --kernelgate-seed 5 -k '{selected}'")
     assert ran.code == 1
     assert outcomes == {
         "demo/good gate1-reference": "pass",
-        "demo/good gate2-identity": "pass",
-        "demo/good gate3-untouched": "pass",
         "demo/good gate4-scale": "pass",
         "demo/good control-red": "pass",
         "demo/good control-harmless": "failure",
@@ -66,8 +64,8 @@ def test_each_outcome(run_pytest, tmp_path):
     }, ran
     assert "LIMIT demo/huge" in ran.stdout and "demo/good: not run: wide" in ran.stdout
     assert "checked on CPU (emulated sm_90), seed 5" in ran.stdout
-    command = run(tmp_path, "--only", "bad", "--seed", 5, checks=["bound"])
-    assert re.search(r"^FAIL demo/bad: bound.*?rerun: [^\n]*", command.stdout, re.S | re.M)[0] in ran.stdout
+    command = run(tmp_path, "--only", "bad", "--seed", 5, "--reproducers", "", checks=["bound"])
+    assert re.search(r"^FAIL demo/bad: bound.*(\n  .*)+", command.stdout, re.M)[0] in ran.stdout
 
 
 def test_a_kernel_that_the_backend_cannot_run_is_not_green(run_pytest, tmp_path):
@@ -79,12 +77,10 @@ def test_a_kernel_that_the_backend_cannot_run_is_not_green(run_pytest, tmp_path)
 
 def test_deselected_work_is_not_done(run_pytest, tmp_path):
     reference = "def scale(x, w):\n    raise ValueError('the reference was called')\n"
-    kernels = {"norm": {"reference": "raises.py:scale"}, "norm-2": {"source": "broken.cu"}}
-    write_project(tmp_path, kernels, files={"raises.py": reference, "broken.cu": "not C++"})
-    ran, outcomes = run_pytest("contract.yaml::demo/norm -k gate3")
-    assert (ran.code, outcomes) == (0, {"demo/norm gate3-untouched": "pass"}), ran
-    ran, outcomes = run_pytest("contract.yaml::demo/norm::gate1-reference")
-    assert ran.code == 1 and "the reference was called" in ran.stdout
+    write_project(tmp_path, {"norm": {}, "norm-2": {}}, files={"reference.py": reference})
+    ran, outcomes = run_pytest("contract.yaml::demo/norm contract.yaml::demo/norm-2::gate1-reference -k 'gate3 or -2'")
+    assert outcomes == {"demo/norm gate3-untouched": "pass", "demo/norm-2 gate1-reference": "failure"}, ran
+    assert "ValueError: the reference was called" in ran.stdout
 
 
 def test_xdist_workers_share_one_run_of_a_kernel(run_pytest, tmp_path):

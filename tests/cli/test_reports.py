@@ -102,7 +102,7 @@ def test_a_failing_run_writes_every_report(tmp_path):
     assert ran.code == 1, ran
 
     receipt = (tmp_path / "out" / "receipt.md").read_text()
-    finding = re.search(r"^FAIL demo/bad: bound.*?rerun: [^\n]*", ran.stdout, re.S | re.M)[0]
+    finding = re.search(r"^FAIL demo/bad: bound.*(\n  .*)+", ran.stdout, re.M)[0]
     assert receipt.startswith("## Kernelgate: FAIL (a selection)")
     facts = [ran.summary, finding, "MISSED demo/harmless", "| Seed | `7` |", "| Compiler | `NVRTC", "the sets other"]
     facts += ["everything outside --check bound", f"| `bad.cu` | `{hashlib.sha256(faulty.encode()).hexdigest()}` |"]

@@ -20,7 +20,7 @@ sets:
           block: 32
           args: x, w, y, n, eps
         shapes:
-          - {rows: 4, n: 96}
+          - {rows: 4, n: 64}
         # The kernel walks n in passes of 32, so sizes on both sides of 32 are tried too.
         dims:
           n: {tile: 32}
