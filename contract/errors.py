@@ -2,9 +2,12 @@
 
 import difflib
 import os
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
+
+_CONTROL_CHARACTERS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
 
 
 class Refused(Exception):
@@ -31,6 +34,11 @@ def short_path(path: Path | str) -> str:
     """The path from the working folder, where it lies inside it."""
     relative = os.path.relpath(path)
     return str(path) if relative.startswith("..") else relative
+
+
+def printable(text: str) -> str:
+    """Users' text can hold anything; escape codes must not reach a terminal or an XML file."""
+    return _CONTROL_CHARACTERS.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
 
 
 def closest(word: str, choices: Iterable[str]) -> str | None:

@@ -88,6 +88,7 @@ class Ran:
 
 def kernelgate(folder, *arguments, env=None):
     done = subprocess.run([*COMMAND, *map(str, arguments)], cwd=folder, capture_output=True, text=True, env=env)
+    print(done.stdout, done.stderr)  # pytest shows it whole when the test fails
     return Ran(done.returncode, done.stdout, done.stderr)
 
 

@@ -118,6 +118,9 @@ class Device(ABC):
     def disturb(self, conditions: Conditions) -> None:  # noqa: B027
         """Fills shared memory and starts the competing load, just before a launch."""
 
+    def stall(self) -> None:  # noqa: B027
+        """Keeps the current stream busy for longer than the host takes to queue a call."""
+
     def synchronize(self) -> None:  # noqa: B027 (a CPU has nothing in flight)
         """Waits for a library's launches, or raises LaunchFailed."""
 

@@ -82,14 +82,14 @@ class Executor:
         memory = Memory(self.kernel, values, inputs, conditions, self.device if self.on_gpu else None, large=large)
         buffers = memory.buffers
         if library:
-            with self._running(f"the launcher {self.kernel.launch}"):
+            with self.running(f"the launcher {self.kernel.launch}"):
                 scalars = launch_scalars(self.kernel, values, conditions.arrangement)
                 call_library(self.kernel, library, scalars, memory.by_tensor(), conditions)
         for launch in launches:
             module = self.module(())
             arguments = self._arguments(launch, module, lambda view: self.device.address(buffers, view), values)
             seen += self.device.prepare(module, launch.entry)
-            with self._running(str(launch)):
+            with self.running(str(launch)):
                 seen += self.device.launch(module, launch, arguments, buffers, conditions)
         seen += memory.inspect()
         return {name: memory.output(name) for name in self.kernel.outputs}
@@ -100,7 +100,7 @@ class Executor:
         return next((t for t in self.kernel.targets if t[:-1] == self.device.arch and t[-1] in "af"), self.device.arch)
 
     @contextlib.contextmanager
-    def _running(self, what: str) -> Iterator[None]:
+    def running(self, what: str) -> Iterator[None]:
         self._announce(what)
         try:
             yield
@@ -111,7 +111,7 @@ class Executor:
         launchers = [each for each in (self.kernel.launch, self.kernel.setup) if isinstance(each, Function)]
         for launcher in launchers:
             launcher.load()
-        with self._running(f"the launcher {launchers[0]}") if launchers else contextlib.nullcontext():
+        with self.running(f"the launcher {launchers[0]}") if launchers else contextlib.nullcontext():
             return plan_launches(self.kernel, values, arrangement)
 
     def _arguments(self, launch: Launch, module: Binary, address_of: Any, values: Values) -> list[bytes]:

@@ -21,6 +21,10 @@ class ContextLost(Crashed):
     """A crash after which the process cannot use the GPU again."""
 
 
+class CaptureFailed(LaunchRefused):
+    """It leaves the libraries in the middle of a capture, so the process cannot go on either."""
+
+
 class TimedOut(LaunchFailed):
     cause = "timeout"
 

@@ -29,7 +29,7 @@ class Compiled:
 def version() -> tuple[int, int]:
     try:
         major, minor = _checked(nvrtc.nvrtcVersion())
-    except (RuntimeError, OSError) as error:
+    except (RuntimeError, OSError, ImportError) as error:
         raise NoVerdict(f"cannot load NVRTC; reinstall Kernelgate, which brings it along ({error})") from None
     return major, minor
 
@@ -54,9 +54,10 @@ def toolkit_folders() -> tuple[Path, ...]:
 @functools.cache
 def identity() -> str:
     """Changes whenever the compiler or its headers do."""
+    release = version()
     library = pathfinder.load_nvidia_dynamic_lib("nvrtc").abs_path
     paths = [*([Path(library)] if library else []), *toolkit_folders()]
-    return repr((version(), [(str(path), path.stat().st_mtime_ns) for path in paths], STD_HEADERS))
+    return repr((release, [(str(path), path.stat().st_mtime_ns) for path in paths], STD_HEADERS))
 
 
 def compile_text(

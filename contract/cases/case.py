@@ -9,6 +9,9 @@ from typing import Any
 from contract.spec.model import Dims, Kernel, Params
 from contract.spec.tensors import ROWS
 
+GPU_SIZED = ("served", "large edge", "wide")
+STREAM_TWISTS = {"side": "on a side stream", "graph": "in a CUDA graph", "concurrent": "on two streams at once"}
+
 
 @dataclass(frozen=True)
 class Case:
@@ -38,11 +41,11 @@ class Case:
 
     @property
     def needs_gpu(self) -> bool:
-        return self.origin in ("served", "large edge", "wide")
+        return self.origin in GPU_SIZED or self.twist in STREAM_TWISTS.values()
 
     @property
     def is_large(self) -> bool:
-        return self.needs_gpu or self.origin == "over_cap"
+        return self.origin in (*GPU_SIZED, "over_cap")
 
     @functools.cached_property
     def id(self) -> str:

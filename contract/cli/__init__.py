@@ -1,5 +1,39 @@
-"""The `kernelgate` command."""
+"""The `kernelgate` command, and how it ends."""
 
-from contract.cli.app import main, run_contract
+import importlib
+import io
+import signal
+import sys
+import traceback
 
-__all__ = ["main", "run_contract"]
+from contract.errors import NoVerdict, printable
+
+
+def main() -> None:
+    _start("main")
+
+
+def run_contract() -> None:
+    _start("run_contract")
+
+
+def _start(program: str) -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    # Both unwind the stack, which stops the workers.
+    signal.signal(signal.SIGINT, lambda *_: _exit(128 + signal.SIGINT, "interrupted"))
+    signal.signal(signal.SIGTERM, lambda *_: _exit(128 + signal.SIGTERM, "terminated"))
+    # Left alone, Python exits 1 on any error, a failed import included; and 1 says that a kernel fails.
+    try:
+        getattr(importlib.import_module("contract.cli.app"), program)()
+    except NoVerdict as error:
+        _exit(2, f"error: {printable(str(error))}")
+    except ModuleNotFoundError as error:
+        _exit(2, f"error: {error}; install Kernelgate and what it needs with `pip install .`")
+    except Exception:
+        _exit(2, f"error: Kernelgate itself failed; please report this.\n{traceback.format_exc()}")
+
+
+def _exit(code: int, message: str) -> None:
+    print(message, file=sys.stderr, flush=True)
+    raise SystemExit(code)

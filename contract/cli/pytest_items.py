@@ -12,11 +12,10 @@ import pytest
 from contract.backends.cache import cached
 from contract.backends.probe import choose_machine
 from contract.checking import Run, check
-from contract.errors import NoVerdict
+from contract.errors import NoVerdict, printable
 from contract.gates.table import CHECKS, GATES
 from contract.report.display import Display
 from contract.report.junit import Verdict, control_test, control_verdict, gate_test, gate_verdict
-from contract.report.text import printable
 from contract.runner.ledger import ControlLedger, KernelLedger, Ledger, Scope
 from contract.runner.selection import Selection
 from contract.spec.model import Contract, Control, Kernel

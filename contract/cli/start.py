@@ -7,8 +7,7 @@ from typing import Annotated
 
 import typer
 
-from contract.errors import NoVerdict, short_path
-from contract.report.text import printable
+from contract.errors import NoVerdict, printable, short_path
 from contract.spec.paths import bundled_suite
 from contract.starter.draft import draft_files
 from contract.starter.files import create_all, schema_text, starter_files, with_schema

@@ -3,7 +3,7 @@
 import contextlib
 from dataclasses import replace
 
-from contract.backends.failures import CannotRun, ContextLost, LaunchFailed
+from contract.backends.failures import CannotRun, CaptureFailed, ContextLost, LaunchFailed
 from contract.backends.nvrtc import CompileFailed
 from contract.cases.case import Case
 from contract.errors import Refused
@@ -43,7 +43,7 @@ def _attempt(harness: Harness, check: str) -> Outcome:
     except Violation as violation:
         return failed(str(violation), is_comparison=violation.is_comparison, picture=violation.picture)
     except LaunchFailed as failure:
-        harness.workshop.is_spent |= isinstance(failure, ContextLost)
+        harness.workshop.is_spent |= isinstance(failure, ContextLost | CaptureFailed)
         return failed(str(failure), cause=failure.cause)
     except Refused as refusal:
         declared = (*harness.kernel.shapes, *harness.kernel.served, *harness.kernel.over_cap)

@@ -18,6 +18,7 @@ from contract.gates.comparing import require_same, require_same_alone, rows_of
 from contract.gates.elementwise import is_elementwise, sweep_cases
 from contract.gates.findings import Violation
 from contract.gates.harness import Harness
+from contract.gates.streams import same_on_any_stream, stream_cases
 from contract.gates.surroundings import arranged_cases, live_rows_keep_their_bits, padded_cases, same_in_any_arrangement
 from contract.numerics import Encoded
 from contract.spec.model import Dims, Kernel, Params
@@ -40,15 +41,18 @@ def _busy(shapes: Shapes, case: Case) -> Case:
 
 def repeat_cases(shapes: Shapes) -> list[Case]:
     crowded = [_busy(shapes, case) for case in shapes.main] + shapes.options_at_many_rows
-    return [*(telling(shapes.kernel, case) for case in [*shapes.declared, *crowded]), *shapes.everywhere]
+    cases = [*(telling(shapes.kernel, case) for case in [*shapes.declared, *crowded]), *shapes.everywhere]
+    return cases + stream_cases(shapes)
 
 
 def repeat(harness: Harness) -> bool:
+    harness.may_compare = True
+    if harness.case.twist:
+        return same_on_any_stream(harness)
     inputs = harness.inputs()
     first = harness.run(inputs)
     is_main = harness.case.pattern == "cancelling" or harness.case.origin == "shape"
     reruns = (8 if is_main else 2) if harness.device.is_gpu else (3 if is_main else 1)
-    harness.may_compare = True
     for schedule in range(1, reruns + 1):
         again = harness.run(inputs, Conditions(schedule=schedule))
         how = "beside a competing load" if harness.device.is_gpu else "with its blocks and warps in another order"

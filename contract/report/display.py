@@ -7,6 +7,7 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, T
 from rich.table import Table
 from rich.text import Text
 
+from contract.errors import printable
 from contract.gates.table import CHECKS, GATES
 from contract.report import text
 from contract.report.baseline import baseline_lines
@@ -20,7 +21,7 @@ class Display:
     """For a log."""
 
     def say(self, line: str) -> None:
-        print(text.printable(line), flush=True)
+        print(printable(line), flush=True)
 
     def progress(self, done: int, total: int) -> None:
         pass
@@ -52,7 +53,7 @@ class TerminalDisplay(Display):
     def finished(self, result: KernelResult | ControlResult) -> None:
         if result.status in ("fail", "missed"):
             line = text.kernel_line(result) if isinstance(result, KernelResult) else text.control_line(result)
-            self._console.print(Text(text.printable(line), "red"))
+            self._console.print(Text(printable(line), "red"))
 
     def close(self) -> None:
         self._progress.stop()
@@ -63,7 +64,7 @@ class TerminalDisplay(Display):
         )
         for kernel in report.kernels:
             gates = [_gate_cell(kernel, gate) for gate in GATES]
-            table.add_row(Text(text.printable(kernel.label), overflow="fold"), *gates, _controls_cell(report, kernel))
+            table.add_row(Text(printable(kernel.label), overflow="fold"), *gates, _controls_cell(report, kernel))
         self._console.print(table)
         super().conclude(report)
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Literal
 from xml.etree import ElementTree
 
+from contract.errors import printable
 from contract.gates.table import CHECKS, GATES
 from contract.report import text
 from contract.report.results import ControlResult, KernelResult, Report
@@ -73,7 +74,7 @@ def no_verdict_junit(message: str) -> str:
 
 def _caveats(kernel: KernelResult, gate: int, gaps: list[str]) -> list[str]:
     lines = ["; ".join(gaps)] if gaps else []
-    lines += [f"{count} cases were not run: {reason}" for reason, count in kernel.cases_not_run.items()]
+    lines += [text.not_run_line(count, reason) for reason, count in kernel.cases_not_run.items()]
     lines += [f"its launcher refused {kernel.cases_refused} cases"] if kernel.cases_refused else []
     if gate == 1:
         looser = {"assumes": kernel.assume, "states the tolerance": kernel.tolerance or {}}
@@ -100,6 +101,6 @@ def _document(tests: list[tuple[str, str, Verdict]], properties: dict[str, str])
 
 
 def _child(parent: ElementTree.Element, tag: str, content: str = "", /, **attributes: str) -> ElementTree.Element:
-    child = ElementTree.SubElement(parent, tag, {key: text.printable(value) for key, value in attributes.items()})
-    child.text = text.printable(content) or None
+    child = ElementTree.SubElement(parent, tag, {key: printable(value) for key, value in attributes.items()})
+    child.text = printable(content) or None
     return child

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Sequence
 
+from contract.errors import printable
 from contract.gates.table import CHECKS, GATES
 from contract.report import text
 from contract.report.baseline import baseline_lines
@@ -100,13 +101,13 @@ def _table(head: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
 
 
 def _code(content: str) -> str:
-    content = text.printable(content).replace("\n", "\\n").replace("\t", "\\t")
+    content = printable(content).replace("\n", "\\n").replace("\t", "\\t")
     ticks, padding = _more_backticks_than(content), " " * ("`" in content or not content)
     return f"{ticks}{padding}{content}{padding}{ticks}"
 
 
 def _fenced(content: str) -> str:
-    content = text.printable(content)
+    content = printable(content)
     if (excess := len(content) - MAX_BLOCK_CHARACTERS) > 0:
         content = f"{content[:MAX_BLOCK_CHARACTERS]}\n... and {excess:,} more characters, which are in the log"
     fence = max("```", _more_backticks_than(content), key=len)

@@ -1,18 +1,10 @@
 """The words of a report, as plain lines. The terminal, the log, the receipt and pytest all use them."""
 
-import re
 import textwrap
 from collections import Counter
 
 from contract.gates.table import CHECKS
 from contract.report.results import ControlResult, Failure, KernelResult, Report
-
-_CONTROL_CHARACTERS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff\ufffe\uffff]")
-
-
-def printable(text: str) -> str:
-    """Users' text can hold anything; escape codes must not reach a terminal or an XML file."""
-    return _CONTROL_CHARACTERS.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
 
 
 def kernel_line(kernel: KernelResult) -> str:
@@ -71,9 +63,13 @@ def notes(report: Report) -> list[str]:
     return [f"{kernel.label}: {note}" for kernel in report.kernels for note in kernel.notes]
 
 
+def not_run_line(count: int, reason: str) -> str:
+    return f"not run: {count} case{'s' * (count != 1)} ({reason})"
+
+
 def not_run(report: Report) -> list[str]:
     reasons = sum((Counter(kernel.cases_not_run) for kernel in report.kernels), Counter[str]())
-    lines = [f"{count} cases were not run: {reason}" for reason, count in reasons.items()]
+    lines = [not_run_line(count, reason) for reason, count in reasons.items()]
     lines += [f"{k.label}: its launcher refused {k.cases_refused} cases" for k in report.kernels if k.cases_refused]
     return lines + [f"the control {c.label} was not run: {c.detail}" for c in report.controls if c.status == "not run"]
 

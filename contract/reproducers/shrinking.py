@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from contract.cases.case import Case, buffer_bytes
+from contract.cases.case import GPU_SIZED, Case, buffer_bytes
 from contract.cases.shapes import MAX_HOST_EDGE_BYTES
 from contract.cases.sizes import is_valid, varied_dims
 from contract.gates.findings import Finding
@@ -55,7 +55,7 @@ def _resized(kernel: Kernel, case: Case, name: str, size: int) -> Case | None:
         return None
     if smaller.skip >= 0:
         smaller = replace(smaller, skip=min(smaller.skip, kernel.experts(smaller.values) - 1))
-    if smaller.needs_gpu:
+    if smaller.origin in GPU_SIZED:
         is_small = buffer_bytes(kernel, smaller.values) <= MAX_HOST_EDGE_BYTES
         smaller = replace(smaller, origin="edge" if is_small else "large edge")
     return smaller

@@ -51,6 +51,7 @@ def build_kernel(entry: KernelEntry, targets: tuple[str, ...], *, is_control: bo
         skip=entry["skip"].value,
         live=entry["live"].value and _name(entry["live"].value, entry["live"]),
         layout={name: Layout(**layout.value) for name, layout in entry["layout"].items()},
+        streams=tuple(entry["streams"].value or ()),
         known={} if is_control else entry["known"].value or {},
         waive={} if is_control else entry["waive"].value or {},
         assume=_assumptions(entry["assume"]),

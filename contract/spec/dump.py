@@ -40,7 +40,7 @@ def kernel_fields(kernel: Kernel, path_text: PathText) -> dict[str, Any]:
         "layout": settings(kernel.layout),
         "require": [condition.text for condition in kernel.require],
         "same_as": kernel.same_as and kernel.same_as.name,
-        **{key: list(getattr(kernel, key)) for key in ("shapes", "served", "over_cap")},
+        **{key: list(getattr(kernel, key)) for key in ("shapes", "served", "over_cap", "streams")},
         **{key: getattr(kernel, key) for key in ("arrays", "skip", "live", "known", "waive", "assume", "tolerance")},
     }
     return {key: value for key, value in fields.items() if value}

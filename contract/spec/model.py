@@ -76,6 +76,7 @@ class Kernel:
     skip: str | None
     live: str | None
     layout: dict[str, Layout]
+    streams: tuple[str, ...]
     known: dict[str, str]
     waive: dict[str, str]
     assume: dict[str, Any]

@@ -109,6 +109,8 @@ class KernelFields(Fields):
     """The count of rows in use, where the others are padding: a new scalar's name, or an integer input of size 1."""
     layout: dict[str, LayoutFields] | None = None
     """By tensor, the other places in memory that the kernel must serve or its launcher refuse."""
+    streams: list[Literal["side", "graph", "concurrent"]] | None = None
+    """How callers may run it: on a side stream, from a CUDA graph, or twice at once."""
     same_as: Text | None = None
     """A kernel of the set whose bytes this one must equal."""
     known: dict[CheckName, Text] | None = None

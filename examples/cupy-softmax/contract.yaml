@@ -15,6 +15,8 @@ sets:
           - {rows: 33, n: 128}
         dims:
           n: {tile: 32}
+        known:
+          wide: in a tensor of more than 2^31 elements, a row's last bit differs from the same row in a small call
     controls:
       does-not-subtract-the-maximum:
         of: softmax

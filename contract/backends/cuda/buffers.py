@@ -10,6 +10,7 @@ from contract.backends.device import ALIGNMENT, Buffer, HostBuffer, stray_offset
 from contract.numerics.arrays import Array, on_device
 
 LARGE_BAND = 1 << 20
+MAX_POOL_BYTES = 16 << 30
 
 
 class MirroredBuffer(HostBuffer):
@@ -39,6 +40,10 @@ class MirroredBuffer(HostBuffer):
 
 def banded_bytes(size: int) -> Array:
     """Memory with room for guards on both sides, so that a large input can be used where it lies."""
+    pool = cupy.get_default_memory_pool()
+    # The pool keeps a freed block of every size that it has seen, and the other workers need room too.
+    if pool.total_bytes() + size > MAX_POOL_BYTES and pool.free_bytes() > MAX_POOL_BYTES // 4:
+        pool.free_all_blocks()
     return cupy.empty(size + 2 * LARGE_BAND, np.uint8)[LARGE_BAND : LARGE_BAND + size]
 
 

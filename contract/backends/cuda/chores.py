@@ -14,6 +14,8 @@ from contract.spec.sources import read_source
 _WORDS = {16: "uint4", 8: "u64", 2: "unsigned short", 1: "unsigned char"}
 _SIZES = {"spread": (16, 2, 1), "checksum": (8, 1), "differ": (8, 1)}
 _THREADS = 256
+_STALL_CYCLES = 60_000_000
+"""About 30 ms."""
 
 
 def load_cubin(module: Binary) -> Any:
@@ -55,6 +57,9 @@ class Chores:
         blocks = max(1, self._processors * (1 + schedule % 3) // 4)
         with self._side_stream:
             self._run("compete", self._playground, self._playground.size, 400_000, blocks=blocks)
+
+    def stall(self) -> None:
+        self._run("compete", self._playground, self._playground.size, _STALL_CYCLES, blocks=1)
 
     def scribble(self, byte: int) -> None:
         self._run(

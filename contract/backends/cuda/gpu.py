@@ -60,8 +60,14 @@ class CudaDevice(Device):
         buffers: Mapping[str, Buffer],
         conditions: Conditions,
     ) -> list[Sighting]:
-        function = self._loaded[module][launch.entry]
         self.disturb(conditions)
+        self.enqueue(module, launch, arguments)
+        self._wait(launch)
+        return []
+
+    def enqueue(self, module: Binary, launch: Launch, arguments: Sequence[bytes]) -> None:
+        """On the current stream."""
+        function = self._loaded[module][launch.entry]
         try:
             if launch.shared > function.max_dynamic_shared_size_bytes:
                 function.max_dynamic_shared_size_bytes = launch.shared
@@ -69,8 +75,9 @@ class CudaDevice(Device):
         except _CUDA_ERRORS as error:
             self._wait(launch)
             raise LaunchRefused(f"{launch} was refused: {error}") from None
-        self._wait(launch)
-        return []
+
+    def stall(self) -> None:
+        self._chores.stall()
 
     def disturb(self, conditions: Conditions) -> None:
         if not self._is_sanitized:

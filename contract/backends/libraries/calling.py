@@ -43,6 +43,18 @@ def call_library(
         raise failure
 
 
+def enqueue_library(
+    kernel: Kernel, library: Library, values: Mapping[str, Any], buffers: Mapping[str, Buffer], *, with_setup: bool
+) -> None:
+    """A call on the current stream, with no waiting and no poison, for a kernel that `call_library` has run."""
+    assert isinstance(kernel.launch, Function)
+    arrays = {name: _array_of(tensor, values, buffers, library) for name, tensor in kernel.tensors.items()}
+    if with_setup and isinstance(kernel.setup, Function):
+        call_launcher(kernel.setup, without_rows(kernel, {**values, **arrays}))
+    if (returned := call_launcher(kernel.launch, {**values, **arrays})) is not None:
+        store_results(library, returned, {name: arrays[name] for name in kernel.outputs})
+
+
 def _call(
     kernel: Kernel, library: Library, values: Mapping[str, Any], buffers: Mapping[str, Buffer], conditions: Conditions
 ) -> None:

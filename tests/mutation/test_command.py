@@ -1,0 +1,78 @@
+import json
+import re
+import signal
+import subprocess
+
+import pytest
+
+from tests.support import BACKENDS, COMMAND, SCALE_CU, kernelgate, write_project
+
+# With one block of rows at a time, `spare` is never read, and no input is below the guard.
+GUARDED = """
+namespace {
+__device__ float times(float a, float b, int spare) { return a * b; }
+}
+extern "C" __global__ void scale(const float* x, const float* w, float* y, int n) {
+  if (n < 1) return;
+  const unsigned first = blockIdx.x * n;
+  for (int i = threadIdx.x; i < n; i += 4) y[first + i] = times(x[first + i], w[i], 7);
+}
+"""
+QUICK = ["--check", "bound", "--check", "guards"]
+
+
+def mutate(folder, *arguments, backend="cpu"):
+    ran = kernelgate(folder, "mutate", "--backend", backend, "--jobs", 1, "--json", "mutants.json", *QUICK, *arguments)
+    if ran.code != 2:
+        ran.report = json.loads((folder / "mutants.json").read_text())
+    return ran
+
+
+def fate_of(ran, after):
+    return next(mutant["status"] for mutant in ran.report["mutants"] if after in mutant["after"])
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_mutants_are_caught_missed_or_equivalent(tmp_path, backend):
+    listed = {"file": "kernel.cu", "replace": {"n < 1": ["n < 0", "false"]}, "reason": "n is at least 1"}
+    write_project(tmp_path, files={"kernel.cu": GUARDED}, equivalent=[listed])
+    ran = mutate(tmp_path, "--compare-usual", backend=backend)
+    assert ran.code == 1, ran
+    fates = {after: fate_of(ran, after) for after in ("a + b", "n <= 1", "w[i], 8", "n < 0", "if (false)", "i += 3")}
+    assert list(fates.values()) == ["caught", "caught", "equivalent", "equivalent", "equivalent", "missed"]
+    assert "\n+  for (int i = threadIdx.x; i < n; i += 3)" in ran.stdout
+    counts = re.fullmatch(
+        r"MUTANTS demo: (\d+) tried, (\d+) caught, (\d+) missed, (\d+) equivalent, (\d+) unviable; selected by .*",
+        ran.summary,
+    )
+    tried, *parts = map(int, counts.groups())
+    assert tried == sum(parts) == len(ran.report["mutants"])
+    edge = next(mutant for mutant in ran.report["mutants"] if "n <= 1" in mutant["after"])
+    assert edge["usual"]
+    assert not any(edge["usual"].values())
+
+
+def test_a_failing_kernel_is_not_mutated(tmp_path):
+    ran = mutate(write_project(tmp_path, files={"kernel.cu": SCALE_CU.replace("w[i]", "w[0]")}))
+    assert ran.code == 2
+    assert "must pass before" in ran.stderr
+    assert "MUTANTS" not in ran.stdout
+
+
+def test_a_stale_equivalent_entry_is_an_error(tmp_path):
+    ran = mutate(write_project(tmp_path, equivalent=[{"file": "kernel.cu", "replace": {"gone": "x"}, "reason": "r"}]))
+    assert ran.code == 2
+    assert re.search(r"contract.yaml:\d+: 'gone' is found 0 times", ran.stderr)
+
+
+def test_an_interrupted_run_resumes(tmp_path):
+    write_project(tmp_path, files={"kernel.cu": GUARDED})
+    command = [*COMMAND, "mutate", "--backend", "cpu", "--jobs", "1", *QUICK]
+    with subprocess.Popen(command, cwd=tmp_path, stdout=subprocess.PIPE, text=True) as process:
+        next(line for line in process.stdout if line.startswith("MISSED"))
+        process.send_signal(signal.SIGINT)
+    resumed = mutate(tmp_path)
+    assert re.search(r"; [1-9]\d* were done before", resumed.stdout)
+    afresh = mutate(tmp_path)
+    assert "done before" not in afresh.stdout
+    assert resumed.report == afresh.report

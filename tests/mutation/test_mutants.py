@@ -1,0 +1,89 @@
+from pathlib import Path
+
+import pytest
+
+from contract.backends.code import describe_code
+from contract.backends.modules import build_module
+from contract.mutation.mutants import list_mutants, sampled
+from contract.spec.load import load_contract
+from tests.support import write_project
+
+SOURCE = """
+#include <cuda_fp16.h>
+#include "sums.cuh"
+constexpr int kUnused = 77;
+namespace {
+__device__ float never_called(float v) { return v * 55.f; }
+}
+template <int kStep>
+__global__ void __launch_bounds__(64) dot(const float* x, const float* w, __half* y, int n) {
+  static_assert(kStep < 99, "a comment < 88");
+  __shared__ float part[kThreads];
+  const size_t row = blockIdx.x;
+  const int lane = threadIdx.x;
+#ifdef OTHER
+  part[lane] = 66.f;
+#else
+  part[lane] = partial_sum(x + row * n, w, lane, n);
+#endif
+  __syncthreads();
+  if (lane != 0) return;
+  y[row] = __float2half(part[0] + static_cast<float>(part[kStep]));
+}
+"""
+HEADER = """
+constexpr int kThreads = 2;
+__device__ float partial_sum(const float* x, const float* w, int first, int n) {
+  float sum = 0.f;
+  for (int i = first; i < n; i += kThreads) sum += x[i] * w[i];
+  return sum;
+}
+"""
+
+
+@pytest.fixture(scope="module")
+def mutants(tmp_path_factory):
+    folder = write_project(tmp_path_factory.mktemp("dot"), files={"kernel.cu": SOURCE, "sums.cuh": HEADER})
+    kernel = load_contract(folder / "contract.yaml").sets["demo"].kernels["scale"]
+    return list_mutants({kernel: describe_code(build_module(kernel.source, ["dot<1>"], "sm_90"))})
+
+
+@pytest.mark.parametrize(
+    ("operator", "after"),
+    [
+        ("comparison", "i <= n"),
+        ("comparison", "i + 1 < n"),
+        ("arithmetic", "x[i] + w[i]"),
+        ("constant", "kThreads = 3"),
+        ("constant", "sum = 0.01f"),
+        ("index variable", "blockIdx.y"),
+        ("index variable", "x[n]"),
+        ("dropped guard", "if (false) return"),
+        ("narrowed index", "const int row"),
+        ("narrowed accumulator", "__float_as_int(sum) & ~0xffff"),
+        ("rounding", "__float2half_rz("),
+    ],
+)
+def test_each_kind_of_bug_is_planted(mutants, operator, after):
+    assert any(mutant.operator == operator and after in mutant.lines[1] for mutant in mutants)
+
+
+def test_barriers_and_stores_are_dropped(mutants):
+    dropped = {
+        mutant.original[mutant.start : mutant.end][:15] for mutant in mutants if mutant.operator == "dropped statement"
+    }
+    assert dropped == {"__syncthreads()", "y[row] = __floa", "part[lane] = pa", "sum += x[i] * w"}
+
+
+def test_only_compiled_behaviour_is_changed(mutants):
+    assert {mutant.file.name for mutant in mutants} == {"kernel.cu", "sums.cuh"}
+    for mutant in mutants:
+        assert not any(dead in mutant.lines[0] for dead in ("77", "55", "66", "99", "__global__", "__device__"))
+        assert (
+            "static_cast<float>" in mutant.text or mutant.file == Path(mutant.file.parent, "sums.cuh") or not mutant.new
+        )
+
+
+def test_a_sample_follows_its_seed(mutants):
+    assert sampled(mutants, 10, 1) == sampled(mutants, 10, 1) != sampled(mutants, 10, 2)
+    assert set(sampled(mutants, 5, 1)) < set(sampled(mutants, 10, 1))
