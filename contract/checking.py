@@ -3,6 +3,7 @@
 import shlex
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 from contract.backends.cache import trim_cache
 from contract.backends.probe import Machine
@@ -17,6 +18,7 @@ from contract.runner.ledger import ControlLedger, KernelLedger, Ledger
 from contract.runner.pool import Pool
 from contract.runner.sanitizer import SANITIZED
 from contract.runner.selection import Selection
+from contract.runner.shards import sources_fingerprint
 from contract.spec.model import Contract, Kernel
 from contract.spec.paths import bundled_suite
 
@@ -76,7 +78,17 @@ def check(run: Run, display: Display) -> Report:
         kernels=[verdicts.kernels[kernel] for kernel, ledger in verdicts.ledgers.items() if ledger.is_counted],
         controls=[verdicts.controls[ledger] for ledger in ledgers if isinstance(ledger, ControlLedger)],
         environment=describe_environment(run.machine, run.contract.file),
+        shard=_shard_facts(run),
     )
+
+
+def _shard_facts(run: Run) -> dict[str, Any] | None:
+    if run.selection.shard is None:
+        return None
+    kernels, controls = run.selection.subjects(run.contract)
+    every = [*kernels, *(control.kernel for control in controls)]
+    sources = sources_fingerprint(run.contract, every)
+    return {**vars(run.selection.shard), "sources": sources, "order": [kernel.label for kernel in every]}
 
 
 class _Verdicts:

@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 import contract
-from contract.cli import listing, mutate, replay, run, start
+from contract.cli import bench, listing, merge, mutate, replay, run, start
 
 _SETTINGS = {"add_completion": False, "pretty_exceptions_enable": False, "rich_markup_mode": None}
 
@@ -27,7 +27,9 @@ def main() -> None:
     app.command("init")(start.init)
     app.command("run")(run.run)
     app.command("list")(listing.list_contract)
+    app.command("merge")(merge.merge)
     app.command("mutate")(mutate.mutate)
+    app.command("bench")(bench.bench)
     app.command("replay")(replay.replay)
     app.command("schema")(start.schema)
     app.command("workflow")(start.workflow)

@@ -9,6 +9,9 @@ from contract.backends.probe import choose_machine
 from contract.checking import Run, find_contract
 from contract.cli import options
 from contract.cli.files import check_writable, write_whole
+from contract.cluster.client import mutate_on_cluster
+from contract.cluster.parcel import pack_contract
+from contract.cluster.tasks import Order
 from contract.errors import NoVerdict, short_path
 from contract.mutation import campaign
 from contract.report.display import open_display
@@ -29,6 +32,7 @@ def mutate(
     seed: options.Seed = 0,
     jobs: options.Jobs = None,
     timeout: options.Timeout = None,
+    scheduler: options.Scheduler = None,
     compare_usual: Annotated[
         bool, typer.Option("--compare-usual", help="Also count what one shape with a fixed tolerance would catch.")
     ] = False,
@@ -43,24 +47,27 @@ def mutate(
     loaded = load_finished(file)
     selection = Selection(tuple(sets or ()), tuple(only or ()), tuple(checks or ()))
     set_names = list(dict.fromkeys(kernel.set for kernel in selection.subjects(loaded)[0]))
-    machine = choose_machine(backend.value)
-    display = open_display()
-    display.say(f"Mutating {'the bundled ' * is_bundled}{short_path(file)} on {machine}, seed {seed}")
-    fates = campaign.mutate(Run(loaded, machine, selection, seed, jobs, timeout), display, sample, compare_usual)
-    statuses = {fate.status for fate in fates.values()}
-    if not fates:
+    display, heading = open_display(), f"Mutating {'the bundled ' * is_bundled}{short_path(file)}"
+    if scheduler:
+        display.say(f"{heading} on the cluster {scheduler}, seed {seed}")
+        order = Order(pack_contract(loaded), backend.value, selection, seed, jobs, timeout)
+        used, tried = mutate_on_cluster(scheduler, loaded, order, display, sample, compare_usual)
+    else:
+        machine = choose_machine(backend.value)
+        display.say(f"{heading} on {machine}, seed {seed}")
+        run = Run(loaded, machine, selection, seed, jobs, timeout)
+        used, tried = machine.backend, campaign.mutate(run, display, sample, compare_usual)
+    if not tried:
         raise NoVerdict("no mutant could be made: the kernels' compiled code has no lines in their own sources")
-    closing = usual_lines(fates)
-    if "missed" in statuses:
+    missed, closing = [mutant for mutant in tried if mutant.status == "missed"], usual_lines(tried)
+    if missed:
         closing.append("A missed mutant is a gap in the contract, or no bug: then list it under `equivalent`.")
-        closing += ["Served shapes and `wide` need a GPU, so a narrowed index is missed here."] * (
-            machine.backend == "cpu"
-            and any(m.operator == "narrowed index" and f.status == "missed" for m, f in fates.items())
-        )
-    closing += mutants_lines(fates, set_names, selection.narrowing())
+    if used == "cpu" and any(mutant.operator == "narrowed index" for mutant in missed):
+        closing.append("A narrowed index may show only in `wide`, which needs a GPU.")
+    closing += mutants_lines(tried, set_names, selection.narrowing())
     try:
         if json:
-            write_whole(json, mutants_json(fates, closing[-1], machine.backend, seed))
+            write_whole(json, mutants_json(tried, closing[-1], used, seed))
     finally:
         display.say("\n".join(["", *closing]))
-    raise typer.Exit(int("missed" in statuses))
+    raise typer.Exit(int(bool(missed)))

@@ -31,3 +31,9 @@ Timeout = Annotated[
     float | None,
     typer.Option("--timeout", min=0.01, max=86400, metavar="SECONDS", help="For one launch. Default: 30, on cpu 120."),
 ]
+Scheduler = Annotated[str | None, typer.Option("--scheduler", metavar="ADDRESS", help="Run on this Dask cluster.")]
+Json = Annotated[Path | None, typer.Option("--json", metavar="FILE", help="Write the report as JSON.")]
+Markdown = Annotated[
+    Path | None, typer.Option("--markdown", metavar="FILE", help="Write a receipt for a pull request.")
+]
+Junit = Annotated[Path | None, typer.Option("--junit", metavar="FILE", help="Write the report as JUnit XML.")]

@@ -14,7 +14,7 @@ from contract.backends.probe import choose_machine
 from contract.checking import Run, check
 from contract.errors import NoVerdict, printable
 from contract.gates.table import CHECKS, GATES
-from contract.report.display import Display
+from contract.report.display import Silent
 from contract.report.junit import Verdict, control_test, control_verdict, gate_test, gate_verdict
 from contract.runner.ledger import ControlLedger, KernelLedger, Ledger, Scope
 from contract.runner.selection import Selection
@@ -81,7 +81,7 @@ class KernelTests(pytest.Collector):
             # Equal bytes mean something only if the other form repeats its own.
             repeat = dataclasses.replace(scope, checks=["repeat"])
             ledgers.append(KernelLedger(self.kernel.same_as, repeat, is_counted=False))
-        report = check(dataclasses.replace(self.run, selection=_Exactly(chosen=tuple(ledgers))), _Silent())
+        report = check(dataclasses.replace(self.run, selection=_Exactly(chosen=tuple(ledgers))), Silent())
         results = dict(zip(controls, report.controls, strict=True))
         return [
             control_verdict(results[subject], is_kernel_blocked=clean.blocked is not None)
@@ -122,8 +122,3 @@ class _Exactly(Selection):
 
     def ledgers(self, contract: Contract, seed: int, has_gpu: bool) -> list[Ledger]:
         return list(self.chosen)
-
-
-class _Silent(Display):
-    def say(self, line: str) -> None:
-        pass

@@ -1,9 +1,7 @@
 """`kernelgate run`."""
 
-import contextlib
 import shlex
 import sys
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated
 
@@ -12,15 +10,16 @@ import typer
 from contract.backends.probe import choose_machine
 from contract.checking import Run, check, find_contract
 from contract.cli import options
-from contract.cli.files import check_writable, write_whole
+from contract.cli.reports import ReportFiles
+from contract.cluster.client import check_on_cluster
+from contract.cluster.parcel import pack_contract
+from contract.cluster.tasks import Order
 from contract.errors import NoVerdict, short_path
 from contract.report.baseline import compare_with_baseline, read_baseline
 from contract.report.display import open_display
-from contract.report.junit import no_verdict_junit, report_junit
-from contract.report.markdown import no_verdict_markdown, report_markdown
-from contract.report.stored import report_json
 from contract.reproducers.saving import DEFAULT_FOLDER
 from contract.runner.selection import Selection
+from contract.runner.shards import parse_shard
 from contract.starter.unfinished import load_finished
 
 
@@ -42,9 +41,13 @@ def run(
     reproducers: Annotated[
         str, typer.Option(metavar="FOLDER", help="Where to save each failing kernel's smallest case; '' for nowhere.")
     ] = str(DEFAULT_FOLDER),
-    json: Annotated[Path | None, typer.Option(metavar="FILE", help="Write the report as JSON.")] = None,
-    markdown: Annotated[Path | None, typer.Option(metavar="FILE", help="Write a receipt for a pull request.")] = None,
-    junit: Annotated[Path | None, typer.Option(metavar="FILE", help="Write the report as JUnit XML.")] = None,
+    shard: Annotated[
+        str | None, typer.Option(metavar="I/N", help="Run only this part of N; `kernelgate merge` joins them.")
+    ] = None,
+    scheduler: options.Scheduler = None,
+    json: options.Json = None,
+    markdown: options.Markdown = None,
+    junit: options.Junit = None,
     baseline: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Say which kernels' bits changed since this JSON report.")
     ] = None,
@@ -53,48 +56,32 @@ def run(
 
     Exits 0 when everything holds, 1 when something fails, and 2 when there is no verdict.
     """
-    writers = [(json, report_json), (markdown, report_markdown), (junit, report_junit)]
-    check_writable((path for path, _ in writers), baseline)
-    with _recording_no_verdict(markdown, junit):
+    files, display = ReportFiles(json, markdown, junit, baseline=baseline), open_display()
+    with files.recording_no_verdict():
         file, is_bundled = find_contract(contract)
         loaded = load_finished(file)
-        selection = Selection(tuple(sets or ()), tuple(only or ()), tuple(checks or ()), tuple(cases or ()), sanitize)
+        chosen = (tuple(sets or ()), tuple(only or ()), tuple(checks or ()), tuple(cases or ()))
+        selection = Selection(*chosen, sanitize, shard=None if shard is None else parse_shard(shard))
         selection.subjects(loaded)
-        machine = choose_machine(backend.value)
-        earlier = read_baseline(baseline, machine, seed) if baseline else None
-
-        display = open_display()
-        display.say(f"Checking {'the bundled ' * is_bundled}{short_path(file)} on {machine}, seed {seed}")
-        report = check(
-            Run(
-                loaded, machine, selection, seed, jobs, timeout, _program(), Path(reproducers) if reproducers else None
-            ),
-            display,
+        heading, folder = (
+            f"Checking {'the bundled ' * is_bundled}{short_path(file)}",
+            Path(reproducers) if reproducers else None,
         )
+        if scheduler:
+            if shard or baseline:
+                raise NoVerdict("--scheduler cannot be combined with --shard or --baseline")
+            display.say(f"{heading} on the cluster {scheduler}, seed {seed}")
+            order = Order(pack_contract(loaded), backend.value, selection, seed, jobs, timeout, _program())
+            report = check_on_cluster(scheduler, loaded, order, display, folder)
+        else:
+            machine = choose_machine(backend.value)
+            earlier = read_baseline(baseline, machine, seed) if baseline else None
+            display.say(f"{heading} on {machine}, seed {seed}")
+            report = check(Run(loaded, machine, selection, seed, jobs, timeout, _program(), folder), display)
+            report.baseline = earlier and compare_with_baseline(report, earlier)
         if others := [name for name in loaded.sets if selection.sets and name not in selection.sets]:
             report.environment["sets_not_run"] = ", ".join(others)
-        report.baseline = earlier and compare_with_baseline(report, earlier)
-    try:
-        for path, render in writers:
-            if path:
-                write_whole(path, render(report))
-    finally:
-        display.conclude(report)
-    raise typer.Exit(report.exit_code)
-
-
-@contextlib.contextmanager
-def _recording_no_verdict(markdown: Path | None, junit: Path | None) -> Iterator[None]:
-    """An earlier run's green receipt must not stand for a run that ended without a verdict."""
-    try:
-        yield
-    except BaseException as error:
-        message = f"error: {error}" if isinstance(error, NoVerdict) else "The run did not finish; see its log."
-        for path, render in ((markdown, no_verdict_markdown), (junit, no_verdict_junit)):
-            if path:
-                with contextlib.suppress(NoVerdict):  # the first error is the one to tell
-                    write_whole(path, render(message))
-        raise
+    files.conclude(report, display)
 
 
 def _program() -> str:

@@ -7,12 +7,13 @@ from typing import Literal
 from contract.cases import scale as scale_cases
 from contract.cases.case import Case, distinct
 from contract.cases.shapes import Shapes, shapes_of
-from contract.gates import identity, measures, reference, scale, untouched
+from contract.gates import identity, measures, reference, scale, timing, untouched
 from contract.gates.harness import Harness
 from contract.spec.model import Kernel
 
 GATES = {1: "reference", 2: "identity", 3: "untouched", 4: "scale"}
 DIGEST, CODE, INPUTS, USUAL = "digest", "code", "input bytes", "usual tests"
+BUILD, TIMES = "build", "times"
 
 
 @dataclass(frozen=True)
@@ -61,6 +62,8 @@ STEPS = CHECKS | {
         Check(CODE, 0, measures.first_case, measures.take_code, launches=False),
         Check(INPUTS, 0, measures.first_case, measures.take_inputs),
         Check(USUAL, 0, measures.usual_case, measures.take_usual_tests),
+        Check(BUILD, 0, measures.first_case, timing.take_build, launches=False),
+        Check(TIMES, 0, lambda shapes: shapes.served, timing.take_times),
     )
 }
 """Everything that a worker can be asked to do."""

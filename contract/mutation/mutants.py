@@ -1,5 +1,6 @@
 """Lists a set's mutants, and makes the kernels that hold one."""
 
+import functools
 import hashlib
 import uuid
 from collections.abc import Iterable, Mapping
@@ -27,7 +28,7 @@ class Mutant:
     kernels: tuple[Kernel, ...] = field(default=(), compare=False, repr=False)
     """Those that compile the changed code."""
 
-    @property
+    @functools.cached_property
     def id(self) -> str:
         return f"{self.set}:{self.file.name}:{hashlib.sha256(self.text.encode()).hexdigest()[:16]}"
 
@@ -45,9 +46,6 @@ class Mutant:
         before = self.original[: self.start].rpartition("\n")[2]
         after = self.original[self.end :].partition("\n")[0]
         return before + self.original[self.start : self.end] + after, before + self.new + after
-
-    def __str__(self) -> str:
-        return f"{short_path(self.file)}:{self.line} ({self.operator})"
 
     def planted_in(self, kernel: Kernel) -> Kernel:
         """A bug in a shared header is in both forms, so the `same_as` partner gets it too."""

@@ -39,6 +39,11 @@ class Display:
         self.say("\n".join(["", *(line.replace("\n", "\n  ") for line in closing), summary_line(report)]))
 
 
+class Silent(Display):
+    def say(self, line: str) -> None:
+        pass
+
+
 class TerminalDisplay(Display):
     def __init__(self) -> None:
         self._console = Console(highlight=False)

@@ -15,7 +15,7 @@ def describe_environment(machine: Machine, contract_file: Path) -> dict[str, str
     return {
         "kernelgate": contract.__version__,
         "contract": short_path(contract_file),
-        "commit": _commit(contract_file.parent),
+        "commit": commit_of(contract_file.parent),
         "arch": machine.arch,
         "driver": f"{_driver_release()}CUDA {machine.driver}" if machine.driver else "none",
         "compiler": "NVRTC {}.{}".format(*nvrtc.version()),
@@ -29,7 +29,7 @@ def _driver_release() -> str:
     return ""
 
 
-def _commit(folder: Path) -> str:
+def commit_of(folder: Path) -> str:
     def git(*arguments: str) -> str:
         command = ["git", "--no-optional-locks", "-C", str(folder), *arguments]
         return subprocess.run(command, capture_output=True, text=True, check=True, timeout=10).stdout.strip()

@@ -73,6 +73,8 @@ class Report:
     controls: list[ControlResult]
     environment: dict[str, str] = field(default_factory=dict)
     baseline: dict[str, Any] | None = None
+    shard: dict[str, Any] | None = None
+    """Its `index` and `count`, and the whole run's `sources` and `order` of kernels and controls."""
 
     def checks_with(self, status: str) -> list[str]:
         return [name for kernel in self.kernels for name, each in kernel.checks.items() if each == status]

@@ -53,15 +53,20 @@ def _reproduce(kernel: Kernel, finding: Finding, failure: Failure, folder: Path,
             kernel.source and kernel.source.fingerprint,
         )
     )
-    file = folder / f"{name}-{smallest.check}-{hashlib.sha256(identity.encode()).hexdigest()[:6]}.zip"
+    name += f"-{smallest.check}-{hashlib.sha256(identity.encode()).hexdigest()[:6]}.zip"
+    return write_reproducer(folder, name, pack(kernel, smallest, inputs, device), failure)
+
+
+def write_reproducer(folder: Path, name: str, content: bytes, failure: Failure) -> str | None:
+    """Returns a note if it cannot: that must not cost the verdict."""
     try:
         if not folder.exists():
             folder.mkdir(parents=True)
             if folder == DEFAULT_FOLDER:
                 (folder / ".gitignore").write_text("*\n")
-        file.write_bytes(pack(kernel, smallest, inputs, device))
+        (folder / name).write_bytes(content)
     except OSError as error:
         return f"no reproducer was saved in {short_path(folder)}: {error.strerror}"
-    failure.reproducer = short_path(file)
+    failure.reproducer = short_path(folder / name)
     failure.replay = f"kernelgate replay {shlex.quote(failure.reproducer)}"
     return None

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from contract.errors import NoVerdict, short_path, unknown
 from contract.gates.table import CHECKS
 from contract.runner.ledger import ControlLedger, KernelLedger, Ledger, Scope
+from contract.runner.shards import Shard
 from contract.spec.model import Contract, Control, Kernel
 
 
@@ -16,11 +17,13 @@ class Selection:
     cases: tuple[str, ...] = ()
     sanitize: bool = False
     has_controls: bool = True
+    shard: Shard | None = None
 
     def narrowing(self) -> list[str]:
         """The options that leave part of a set unchecked."""
         options = (("--check", self.checks), ("--only", self.only), ("--case", self.cases))
-        return [f"{option} {value}" for option, values in options for value in dict.fromkeys(values)]
+        words = [f"{option} {value}" for option, values in options for value in dict.fromkeys(values)]
+        return words + ([f"--shard {self.shard}"] if self.shard else [])
 
     def subjects(self, contract: Contract) -> tuple[list[Kernel], list[Control]]:
         for kind, names, known in (("set", self.sets, contract.sets), ("check", self.checks, CHECKS)):
@@ -52,6 +55,10 @@ class Selection:
                 )
         if not any(ledger.jobs or set(ledger.kernel.waive) & set(scope.checks) for ledger in ledgers):
             raise NoVerdict(f"nothing is selected: {' '.join(self.narrowing())} applies to none of the kernels")
+        if self.shard:
+            kernels, controls = self.shard.part_of(kernels, controls)
+            mine = {*kernels, *(control.of for control in controls)}
+            ledgers = [ledger for ledger in ledgers if ledger.kernel in mine]
         return ledgers + [ControlLedger(control, scope) for control in controls]
 
 

@@ -101,4 +101,5 @@ sets:
           exact: *bf16-sums
           extremes: *bf16-sums
           nonfinite: *bf16-sums
+          wide: *bf16-sums
           rows: *scan-order

@@ -48,7 +48,7 @@ def enqueue_library(
 ) -> None:
     """A call on the current stream, with no waiting and no poison, for a kernel that `call_library` has run."""
     assert isinstance(kernel.launch, Function)
-    arrays = {name: _array_of(tensor, values, buffers, library) for name, tensor in kernel.tensors.items()}
+    arrays = {name: array_of(tensor, values, buffers, library) for name, tensor in kernel.tensors.items()}
     if with_setup and isinstance(kernel.setup, Function):
         call_launcher(kernel.setup, without_rows(kernel, {**values, **arrays}))
     if (returned := call_launcher(kernel.launch, {**values, **arrays})) is not None:
@@ -59,7 +59,7 @@ def _call(
     kernel: Kernel, library: Library, values: Mapping[str, Any], buffers: Mapping[str, Buffer], conditions: Conditions
 ) -> None:
     assert isinstance(kernel.launch, Function)
-    arrays = {name: _array_of(tensor, values, buffers, library) for name, tensor in kernel.tensors.items()}
+    arrays = {name: array_of(tensor, values, buffers, library) for name, tensor in kernel.tensors.items()}
     offered = {**values, **arrays}
     with library.poisoned(conditions.fill):
         if isinstance(kernel.setup, Function):
@@ -88,7 +88,7 @@ def _explained(error: Exception, library: Library) -> Exception:
     return LaunchRefused(str(error))
 
 
-def _array_of(tensor: Tensor, values: Mapping[str, Any], buffers: Mapping[str, Buffer], library: Library) -> Any:
+def array_of(tensor: Tensor, values: Mapping[str, Any], buffers: Mapping[str, Buffer], library: Library) -> Any:
     shape, parts = tensor.shape(values), {}
     for name, part in tensor.format.layout(shape).items():
         dtype = _DTYPES.get(buffer_name(tensor.type, name), "uint8")

@@ -1,0 +1,172 @@
+"""The worker's part of `kernelgate bench`: it names a kernel's binary, and times several kernels at one shape."""
+
+import importlib
+import statistics
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from contract.backends.code import describe_code
+from contract.backends.execution import Tensors
+from contract.backends.libraries import load_library
+from contract.cases.case import Case
+from contract.cases.inputs import Inputs
+from contract.gates.findings import Violation
+from contract.gates.harness import Harness
+from contract.gates.judging import array_module, hold_to_reference, hold_to_rule
+from contract.spec.model import Dims, Kernel
+
+if TYPE_CHECKING:
+    from contract.backends.cuda.bound_call import BoundCall
+    from contract.backends.cuda.timing import Stopwatch
+
+WARM_UP_ROUNDS = 2
+SIDE_RUNS = 5
+"""For the figures that no verdict rests on: the setup, each launch, and the copy."""
+
+
+@dataclass(frozen=True)
+class Build:
+    hash: str
+    """Of the machine code; for a library, whose code is its own, its name and version."""
+    entries: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Entrant:
+    kernel: Kernel
+    dims: Dims
+    build: Build
+
+
+@dataclass(frozen=True)
+class Heat(Case):
+    """The case of the timing step."""
+
+    entrants: tuple[Entrant, ...] = ()
+    rounds: int = 0
+
+
+@dataclass(frozen=True)
+class Timing:
+    """Times are in microseconds."""
+
+    build: Build
+    runs: list[float]
+    setup: float | None
+    launches: list[tuple[str, float]]
+    has_host_time: bool
+    traffic: int
+    """The least bytes that the call must move."""
+    fingerprint: str
+
+
+@dataclass(frozen=True)
+class HeatResult:
+    timings: list[Timing]
+    copy_bandwidth: float
+    empty_interval: float
+    """What two events measure with nothing between them."""
+
+
+def take_build(harness: Harness) -> bool:
+    harness.answer = _build_of(harness)
+    return True
+
+
+def _build_of(harness: Harness) -> Build:
+    if name := harness.kernel.arrays:
+        load_library(harness.kernel, harness.device)
+        return Build(f"{name} {importlib.import_module(name).__version__}")
+    module = harness.executor.module(())
+    return Build(describe_code(module).machine_code, tuple(sorted(module.entries)))
+
+
+def take_times(harness: Harness) -> bool:
+    from contract.backends.cuda.bound_call import BoundCall
+    from contract.backends.cuda.gpu import CudaDevice
+    from contract.backends.cuda.timing import Stopwatch
+
+    heat, device = harness.case, harness.device
+    assert isinstance(heat, Heat) and isinstance(device, CudaDevice)
+    watch = Stopwatch(device)
+    bandwidth = statistics.median(watch.copy_bandwidths(SIDE_RUNS))
+    empty = statistics.median(watch.time([lambda: None])[0][0] for _ in range(SIDE_RUNS))
+    arms = [_harness_of(harness, entrant) for entrant in heat.entrants]
+    inputs = [arm.inputs() for arm in arms]
+    calls = [BoundCall(arm.executor, device, own.values, own.tensors) for arm, own in zip(arms, inputs, strict=True)]
+    runs: list[list[tuple[list[float], bool]]] = [[] for _ in arms]
+    for turn in range(WARM_UP_ROUNDS + heat.rounds):
+        for index in round_order(len(arms), turn):
+            with harness.executor.running(f"a timed call of {arms[index].kernel.name}"):
+                runs[index].append(watch.time([calls[index].launch], calls[index].reset))
+    routed = routed_experts(inputs)
+    timings = []
+    for arm, own, call, all_runs in zip(arms, inputs, calls, runs, strict=True):
+        outputs, counted = call.outputs(), all_runs[WARM_UP_ROUNDS:]
+        _require_right(arm.kernel, own, outputs)
+        fingerprint = arm.fingerprint_of(outputs)
+        with harness.executor.running(f"a timed call of {arm.kernel.name}"):
+            setup, launches = _parts(watch, call)
+        times, has_host_time = [time for (time,), _ in counted], any(waited for _, waited in counted)
+        traffic = least_traffic(arm.kernel, own.values, routed)
+        timings.append(Timing(_build_of(arm), times, setup, launches, has_host_time, traffic, fingerprint))
+        call.close()
+    harness.answer = HeatResult(timings, bandwidth, empty)
+    return True
+
+
+def round_order(count: int, turn: int) -> list[int]:
+    """Rotated, so that no arm always runs first."""
+    return [(turn + place) % count for place in range(count)]
+
+
+def routed_experts(inputs: list[Inputs]) -> dict[str, int]:
+    """How many experts some row names, by the dim that counts them. An arm with no `route` shares the others'."""
+    for each in inputs:
+        if route := each.kernel.route:
+            ids = np.unique(each.tensors[route.name].to_host().decode()) - each.kernel.first_expert(each.values)
+            is_here = (ids >= 0) & (ids < each.kernel.experts(each.values))
+            return {route.values.arguments[0].text: int(is_here.sum())}
+    return {}
+
+
+def least_traffic(kernel: Kernel, values: Mapping[str, Any], routed: Mapping[str, int]) -> int:
+    """Each input read once and each output written once. Scratch is the kernel's choice, and does not count."""
+    total = sum(sum(tensor.part_bytes(values).values()) for tensor in kernel.outputs.values())
+    for tensor in kernel.inputs.values():
+        size, experts = sum(tensor.part_bytes(values).values()), tensor.shape(values)[0]
+        total += size * routed.get(tensor.dims[0].text, experts) // max(experts, 1)
+    return total
+
+
+def _harness_of(harness: Harness, entrant: Entrant) -> Harness:
+    case = Case(entrant.dims, entrant.kernel.defaults, "served", harness.case.seed)
+    arm = Harness(harness.workshop, entrant.kernel, case)
+    # The checks may have launched entries that this shape does not, and the binary must be theirs.
+    for launch in arm.executor.rehearse(case.values)[:1]:
+        arm.executor.module([replace(launch, entry=entry) for entry in entrant.build.entries])
+    return arm
+
+
+def _require_right(kernel: Kernel, inputs: Inputs, outputs: Tensors) -> None:
+    if "bound" in kernel.known or "bound" in kernel.waive:
+        return
+    try:
+        if kernel.reference:
+            hold_to_reference(kernel, inputs, outputs, array_module(outputs))
+        if kernel.rule:
+            hold_to_rule(kernel, kernel.rule, inputs, outputs)
+    except Violation as violation:
+        raise Violation(f"the last timed call of {kernel.name} is wrong: {violation}") from None
+
+
+def _parts(watch: "Stopwatch", call: "BoundCall") -> tuple[float | None, list[tuple[str, float]]]:
+    """In runs of their own, because an event between two launches takes time."""
+    names, steps = [name for name, _ in call.launches], [step for _, step in call.launches]
+    runs = [watch.time(steps, call.reset)[0] for _ in range(SIDE_RUNS)] if len(steps) > 1 else []
+    launches = list(zip(names, map(statistics.median, zip(*runs, strict=True)), strict=True)) if runs else []
+    setups = [watch.time([call.set_up])[0][0] for _ in range(SIDE_RUNS if call.setup else 0)]
+    return statistics.median(setups) if setups else None, launches

@@ -1,0 +1,63 @@
+"""Joins the reports of a run's shards into the report that one run would have given."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+from contract.errors import NoVerdict
+from contract.report.results import ControlResult, Failure, KernelResult, Report
+
+
+def shard_report(name: str, data: Mapping[str, Any]) -> Report:
+    try:
+        kernels = [
+            KernelResult(**kernel | {"failures": [Failure(**failure) for failure in kernel["failures"]]})
+            for kernel in data["kernels"]
+        ]
+        controls = [ControlResult(**control) for control in data["controls"]]
+        fields = {key: data[key] for key in ("backend", "device", "seed", "selection", "environment")}
+        shard = data["shard"] and {key: data["shard"][key] for key in ("index", "count", "sources", "order")}
+    except (KeyError, TypeError) as error:
+        raise NoVerdict(f"{name}: this report is damaged, or from another version of Kernelgate: {error}") from None
+    if shard is None:
+        raise NoVerdict(f"{name}: this is the report of a whole run, not of a --shard")
+    return Report(**fields, kernels=kernels, controls=controls, shard=shard)
+
+
+def merge_reports(reports: list[tuple[str, Report]]) -> Report:
+    """Each report comes with the name to call it by."""
+    (first_name, first), by_index = reports[0], {}
+    for name, report in reports:
+        assert report.shard is not None
+        for what, value in _must_agree(report).items():
+            if value != _must_agree(first)[what]:
+                raise NoVerdict(f"{name} and {first_name} are not shards of one run: they differ in their {what}")
+        if report.shard["index"] in by_index:
+            raise NoVerdict(f"{name}: shard {report.shard['index']} is given twice")
+        by_index[report.shard["index"]] = report
+    assert first.shard is not None
+    count, order = first.shard["count"], first.shard["order"]
+    if missing := [f"{index}/{count}" for index in range(1, count + 1) if index not in by_index]:
+        raise NoVerdict(f"the report of shard {', '.join(missing[:20])} is missing")
+    kernels = [kernel for report in by_index.values() for kernel in report.kernels]
+    controls = [control for report in by_index.values() for control in report.controls]
+    if sorted([*(kernel.label for kernel in kernels), *(control.label for control in controls)]) != sorted(order):
+        raise NoVerdict("the shards do not hold each kernel and control once; was a report edited?")
+    kernels.sort(key=lambda kernel: order.index(kernel.label))
+    controls.sort(key=lambda control: order.index(control.label))
+    return replace(first, selection=_without_shard(first), kernels=kernels, controls=controls, shard=None)
+
+
+def _without_shard(report: Report) -> list[str]:
+    return [option for option in report.selection if not option.startswith("--shard ")]
+
+
+def _must_agree(report: Report) -> dict[str, object]:
+    assert report.shard is not None
+    return {
+        "seed": report.seed,
+        "selection": (_without_shard(report), report.shard["order"]),
+        "sources": report.shard["sources"],
+        "number of shards": report.shard["count"],
+        "device": report.device,
+    }
