@@ -50,20 +50,19 @@ def _check_build(kernel: Kernel, build: Build, seed: int) -> Script[Checked]:
     excused = dict.fromkeys(kernel.known, "known") | dict.fromkeys(kernel.waive, "waived")
     if "repeat" in excused and kernel.same_as:
         excused.setdefault("same_as", "not run")
-    statuses: dict[str, str] = {}
-    for name in REQUIRED:
-        seen: set[str] = set()
-        for case in () if name in excused else CHECKS[name].cases(kernel, seed):
-            outcome = yield from ask(kernel, Job(0, name, case))
-            if outcome.status == "no compile":
-                return Checked(None, {}, failure_of(outcome))
-            for finding in outcome.findings:
-                if finding.check not in excused:
-                    failure = f"{finding.check} at {case.describe(kernel)}:\n{finding.message}"
-                    return Checked(build, statuses | {finding.check: "fail"}, failure)
-            seen.add(outcome.status)
-        statuses[name] = excused.get(name) or _status(seen)
-    return Checked(build, statuses)
+    jobs = [Job(0, name, case) for name in REQUIRED if name not in excused for case in CHECKS[name].cases(kernel, seed)]
+    seen: dict[str, set[str]] = {name: set() for name in REQUIRED}
+    # Large cases last, because from its first one on, an arm has the GPU to itself.
+    for job in sorted(jobs, key=lambda job: job.needs_gpu):
+        outcome = yield from ask(kernel, job)
+        if outcome.status == "no compile":
+            return Checked(None, {}, failure_of(outcome))
+        for finding in outcome.findings:
+            if finding.check not in excused:
+                failure = f"{finding.check} at {job.case.describe(kernel)}:\n{finding.message}"
+                return Checked(build, {finding.check: "fail"}, failure)
+        seen[job.check].add(outcome.status)
+    return Checked(build, {name: excused.get(name) or _status(seen[name]) for name in REQUIRED})
 
 
 def _status(seen: set[str]) -> str:
