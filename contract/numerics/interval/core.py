@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from typing import Any, NoReturn
 
 import numpy as np
@@ -52,6 +53,35 @@ def _call(name: str, implementation: Callable[..., Any] | None, args: Any, kwarg
         raise
 
 
+@dataclass(frozen=True, eq=False)
+class View:
+    """How an interval came from another, by a step after which NumPy's arrays may share their elements."""
+
+    base: "Interval"
+    step: Callable[[Any], Any]  # works on an interval and on a plain array
+    key: Any = None  # where the step is an index
+
+    def layout(self) -> np.ndarray | None:
+        """An array with the strides that NumPy would give the view, or None if NumPy would have copied."""
+        above = self.base.view.layout() if self.base.view else None
+        above = np.empty(self.base.shape, np.uint8) if above is None else above
+        layout = self.step(above)
+        return layout if np.may_share_memory(layout, above) else None
+
+    def write(self, values: "Interval") -> None:
+        layout, base = self.layout(), self.base
+        if layout is None:
+            return
+        if not layout.flags.writeable:
+            raise ValueError("assignment destination is read-only")
+        if self.key is not None:
+            base[self.key] = values
+            return
+        flat = base.flatten()
+        flat[self.step(np.arange(base.size).reshape(base.shape))] = values
+        base.become(flat.reshape(base.shape))
+
+
 class Interval(NDArrayOperatorsMixin):
     """Behaves as a float64 NumPy array, but each element is every value that a correct fp32 kernel may have there."""
 
@@ -59,10 +89,30 @@ class Interval(NDArrayOperatorsMixin):
     __array_priority__ = 1000
 
     def __init__(self, lazy: Lazy, keeps_nan: bool = False) -> None:
-        self.lazy = lazy
+        self._lazy = lazy
         self.keeps_nan = keeps_nan  # np.maximum or its like went into it, where CUDA's fmaxf would drop a NaN
         self.fields: Callable[[str], Interval | None] | None = None
-        self.view_of: tuple[Interval, Any] | None = None
+        self.view: View | None = None
+        self._writes = [0]  # one count for an array and all of its views
+        self._writes_seen = 0
+
+    def as_view(self, base: "Interval", step: Callable[[Any], Any], key: Any = None) -> "Interval":
+        """Ties this new interval, which is `step(base)`, to later writes on either side."""
+        self.view, self._writes, self._writes_seen = View(base, step, key), base._writes, base._writes[0]
+        return self
+
+    def _catch_up(self) -> None:
+        if self.view is None or self._writes_seen == self._writes[0]:
+            return
+        self._writes_seen = self._writes[0]
+        if self.view.layout() is not None:
+            fresh = self.view.step(self.view.base)
+            self._lazy, self.keeps_nan, self.fields = fresh.lazy, fresh.keeps_nan, fresh.fields
+
+    @property
+    def lazy(self) -> Lazy:
+        self._catch_up()
+        return self._lazy
 
     @property
     def bounds(self) -> Bounds:
@@ -70,7 +120,7 @@ class Interval(NDArrayOperatorsMixin):
 
     @property
     def shape(self) -> Shape:
-        return self.lazy.shape
+        return self._lazy.shape
 
     @property
     def ndim(self) -> int:
@@ -108,19 +158,22 @@ class Interval(NDArrayOperatorsMixin):
         METHODS["__setitem__"](self, key, value)
 
     def become(self, other: "Interval") -> None:
-        """Takes on new values in place, and passes them to the array that this is a slice of."""
+        """Takes on new values in place, and passes them to the array that this is a view of."""
         if other.shape != self.shape:
             raise ValueError(f"a result of shape {other.shape} does not fit in place into shape {self.shape}")
-        self.lazy, self.keeps_nan, self.fields = other.lazy, other.keeps_nan, None
-        if self.view_of is not None:
-            base, key = self.view_of
-            base[key] = self
+        values = derived(other.lazy, other)
+        if self.view is not None:
+            self.view.write(values)
+        self._lazy, self.keeps_nan, self.fields = values.lazy, values.keeps_nan, None
+        self._writes[0] += 1
+        self._writes_seen = self._writes[0]
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_") or name in ("lazy", "fields"):
             raise AttributeError(name)
         if name in METHODS:
             return lambda *args, **kwargs: _call(f".{name}()", METHODS[name], (self, *args), kwargs)
+        self._catch_up()
         if self.fields is not None and (field := self.fields(name)) is not None:
             return field
         if hasattr(np.ndarray, name):
@@ -141,6 +194,9 @@ class Interval(NDArrayOperatorsMixin):
         # `plain += interval` rebinds its name to the result, so it needs no writing.
         if out is not None and out is not args[0]:
             raise UnsupportedOperation(f"np.{ufunc.__name__} with a plain array as `out`")
+        if out is not None and out.base is not None:
+            advice = "Start from np.zeros_like(x, shape=...)"
+            raise UnsupportedOperation("Updating a view of a plain array in place", advice)
         return value
 
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:

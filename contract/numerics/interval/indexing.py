@@ -76,7 +76,7 @@ def getitem(x: Interval, key: Any) -> Interval:
     if x.fields is not None:
         part.fields = _fields_after(x.fields, x.shape, key)
     if _is_basic(key) and part.ndim:
-        part.view_of = (x, key)
+        part.as_view(x, lambda array: array[key], key)
     return part
 
 
@@ -99,7 +99,9 @@ def setitem(x: Interval, key: Any, value: Any) -> None:
 def _take(a: Interval, indices: Any, axis: int | None = None) -> Interval:
     if axis is None:
         return a.reshape(-1)[indices]
-    return a[(slice(None),) * range(a.ndim)[axis] + (indices,)]
+    taken = a[(slice(None),) * range(a.ndim)[axis] + (indices,)]
+    taken.view = None  # NumPy copies, even for a single index
+    return taken
 
 
 @implements(np.take_along_axis)

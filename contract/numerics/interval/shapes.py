@@ -21,7 +21,7 @@ def _hollow(shape: Shape) -> np.ndarray:
 
 
 def _viewed(x: Interval, view: Callable[[Array], Array]) -> Interval:
-    return derived((x.lazy.is_large and x.lazy.viewed(view)) or x.bounds.map(view), x)
+    return derived((x.lazy.is_large and x.lazy.viewed(view)) or x.bounds.map(view), x).as_view(x, view)
 
 
 def _rearranged(x: Interval, move: Callable[[Array], Array], shape: Shape, keeps_first_axis: bool) -> Interval:
@@ -39,10 +39,15 @@ def _register_view(name: str) -> None:
     implements(getattr(np, name), method=name if hasattr(np.ndarray, name) else "")(view)
 
 
-def _register_move(name: str) -> None:
+def _register_move(name: str, copies: bool) -> None:
     def moving(x: Interval, *args: Any, **kwargs: Any) -> Interval:
         shape = getattr(np, name)(_hollow(x.shape), *args, **kwargs).shape
-        return _rearranged(x, lambda array: getattr(module_of(array), name)(array, *args, **kwargs), shape, False)
+
+        def move(array: Array) -> Array:
+            return getattr(module_of(array), name)(array, *args, **kwargs)
+
+        moved = _rearranged(x, move, shape, False)
+        return moved if copies else moved.as_view(x, move)
 
     implements(getattr(np, name), method=name if hasattr(np.ndarray, name) else "")(moving)
 
@@ -50,7 +55,7 @@ def _register_move(name: str) -> None:
 for _name in ("swapaxes", "moveaxis", "expand_dims", "flip"):
     _register_view(_name)
 for _name in ("broadcast_to", "tile", "roll", "diagonal", "atleast_1d", "atleast_2d"):
-    _register_move(_name)
+    _register_move(_name, copies=_name in ("tile", "roll"))
 
 
 @implements(np.transpose, method="transpose")
@@ -68,7 +73,12 @@ def reshape(a: Interval, *sizes: Any, shape: Any = None) -> Interval:
         source = contiguous(array) if on_device(array) else array
         return source.reshape((len(array), *wanted[1:]) if by_row else wanted)
 
-    return _rearranged(a, move, wanted, by_row)
+    return _rearranged(a, move, wanted, by_row).as_view(a, lambda array: array.reshape(wanted))
+
+
+@implements(np.ravel, method="ravel")
+def _ravel(a: Interval) -> Interval:
+    return reshape(a, -1).as_view(a, np.ravel)
 
 
 @implements(np.squeeze, method="squeeze")
@@ -144,12 +154,13 @@ def _triu(m: Interval, k: int = 0) -> Interval:
 def _windows(x: Interval, window_shape: int, axis: int) -> Interval:
     axis = range(x.ndim)[axis]
     windows = np.lib.stride_tricks.sliding_window_view(np.arange(x.shape[axis]), window_shape)
-    return FUNCTIONS[np.moveaxis](x.take(windows, axis), axis + 1, -1)
+    taken = FUNCTIONS[np.moveaxis](x.take(windows, axis), axis + 1, -1)
+    return taken.as_view(x, lambda array: np.lib.stride_tricks.sliding_window_view(array, window_shape, axis))
 
 
 FUNCTIONS.update({getattr(np, name): _joined(name) for name in ("concatenate", "stack", "hstack", "vstack")})
 FUNCTIONS[np.split], FUNCTIONS[np.array_split] = _pieces(np.split), _pieces(np.array_split)
-FUNCTIONS[np.ravel] = METHODS["ravel"] = METHODS["flatten"] = lambda a: reshape(a, -1)
+METHODS["flatten"] = lambda a: reshape(a, -1).copy()
 FUNCTIONS[np.copy] = METHODS["copy"] = lambda a: derived(a.lazy, a)
 FUNCTIONS[np.matrix_transpose] = lambda x: x.mT
 FUNCTIONS[np.zeros_like] = partial(_full_like, fill_value=0.0)
