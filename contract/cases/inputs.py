@@ -156,6 +156,7 @@ def _recipe(kernel: Kernel, tensor: Tensor, case: Case) -> tuple[str, Maker]:
         detail = style = style_of(kernel, tensor, case)
         make = partial(draw, tensor.format, style)
     elif kind == "route":
+        case = case if tensor is kernel.route else case.but(routing="even", skip=-1)
         detail, make = (detail, case.routing, case.skip), partial(_routed, tensor, case)
     elif kind == "function":
         detail, make = (detail, sorted(values.items())), partial(_generated, tensor, values)
@@ -189,6 +190,11 @@ def _in_domain(tensor: Tensor, bounds: list[Any], rng: np.random.Generator, shap
     if not format.least <= low <= high <= format.largest:
         raise tensor.where.error(f"{kind}({bounds[0]}, {bounds[1]}) is empty, or beyond what {tensor.type} holds")
     values = rng.integers(low, high + 1, shape) if kind == "integers" else low + (high - low) * rng.random(shape)
+    if kind == "integers" and values.size > 1:
+        values.flat[rng.integers(0, values.size // 2) + np.array([0, values.size // 2])] = (
+            low,
+            high,
+        )  # faults sit at the ends
     encoded = format.encode(values if format.is_integer else values.astype(np.float64))
     if not format.is_block:
         # Rounding to the type may step over a bound.

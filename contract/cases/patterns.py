@@ -16,6 +16,8 @@ LARGE = 2.0**48
 # Norms need rows near sqrt(eps). The cycle's length is prime, so no tile lines up with it.
 _ROW_SCALES = np.array([1, 2.0**-8, 1, 4, 1, 2.0**-10, 0.5])
 _WIDE_INTEGERS = 1000
+FIRST_VECTOR_NAN = -100
+"""The variant of `nonfinite` for a kernel that reads vector 0 in place of a missing one, and multiplies by zero."""
 
 Shape = tuple[int, ...]
 
@@ -178,6 +180,9 @@ def _huge(rng: np.random.Generator, vectors: np.ndarray, format: Format, style: 
 
 def _nonfinite(rng: np.random.Generator, vectors: np.ndarray, format: Format, style: Style) -> None:
     """Every other vector stays clean, to catch a kernel that reads its neighbour and multiplies by zero."""
+    if style.variant == FIRST_VECTOR_NAN:
+        vectors[0] = np.nan
+        return
     width = vectors.shape[1]
     plantings = [(value, place) for place in ("any", "all", "last", "first") for value in (np.nan, np.inf, -np.inf)]
     chosen = vectors[1::2] if len(vectors) > 1 else vectors
@@ -200,5 +205,7 @@ _PATTERNS = {
     "huge": _huge,
     "nonfinite": _nonfinite,
     "every": lambda rng, vectors, format, style: fill_with_every_value(vectors, format, style.variant),
-    "midpoint": lambda rng, vectors, format, style: fill_with_midpoints(vectors, format, style.pattern.split()[0]),
+    "midpoint": lambda rng, vectors, format, style: fill_with_midpoints(
+        vectors, format, style.pattern.split()[0], style.variant
+    ),
 }

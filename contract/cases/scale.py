@@ -1,7 +1,7 @@
 """Shapes past the grid's cap, and shapes whose offsets pass 32 bits."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from contract.backends.limits import GRID_CAP
 from contract.cases.case import Case, buffer_bytes
@@ -19,30 +19,42 @@ LIKELY_ROWS = 9_000_000
 
 def over_cap_cases(shapes: Shapes) -> list[Case]:
     kernel = shapes.kernel
-    if not kernel.has_row_outputs:
-        return []
     if kernel.over_cap:
-        return [Case(dims, kernel.defaults, "over_cap", shapes.seed) for dims in kernel.over_cap]
-    slots = max(kernel.slots(shapes.least.values), 1)
-    case = shapes.with_rows(shapes.least, 2 * GRID_CAP // slots + 7).but(origin="over_cap")
-    return [case] if case.rows * kernel.slots(case.values) > GRID_CAP else []
+        cases = [Case(dims, kernel.defaults, "over_cap", shapes.seed) for dims in kernel.over_cap]
+    else:
+        slots = max(kernel.slots(shapes.least.values), 1)
+        # Once past the cap is enough where `require` rules out twice.
+        tries = (shapes.with_rows(shapes.least, times * GRID_CAP // slots + more) for times, more in ((2, 7), (1, 1)))
+        cases = [case.but(origin="over_cap") for case in tries if case.rows * kernel.slots(case.values) > GRID_CAP][:1]
+    # An option often picks another kernel, so each of its values is run once.
+    tried = set(kernel.defaults.items())
+    for params in reversed(kernel.combinations) if cases else ():
+        if not tried.issuperset(params.items()) and is_valid(kernel, cases[0].dims, params):
+            tried.update(params.items())
+            cases.append(cases[0].but(params=params))
+    return cases
 
 
 def wide_cases(shapes: Shapes) -> list[Case]:
-    """One case for each tensor that can pass 2^31 elements before the others fill the memory."""
-    kernel, found = shapes.kernel, []
+    """A case for each tensor that can pass 2^31 elements before the others fill the memory."""
+    kernel, with_rows = shapes.kernel, []
     for tensor in {**kernel.inputs, **kernel.outputs}.values() if kernel.has_row_outputs else ():
         if tensor.has_rows and tensor is not kernel.route:
-            tries = [case for length in (0, 512) if (case := _many_rows(shapes, tensor, length))]
-            found += [case for case in tries if case.rows <= LIKELY_ROWS][:1] or tries[-1:]
+            tries = _affordable(kernel, [_many_rows(shapes, tensor, length) for length in (0, 512)])
+            with_rows += [case for case in tries if case.rows <= LIKELY_ROWS][:1] or tries[-1:]
+    with_rows = _affordable(kernel, with_rows)
     # A tensor of a few values a row gets there only at row counts that no engine has.
-    likely = [case for case in found if case.rows <= LIKELY_ROWS] or sorted(found, key=lambda case: case.rows)[:1]
-    by_dims = {repr(case.dims): case for case in reversed(likely)}
-    for tensor in kernel.inputs.values():
-        is_matrix = kernel.is_per_expert(tensor) and len(tensor.dims) > 2 and tensor.values.kind != "stored"
-        if is_matrix and (case := _many_weights(shapes, tensor)):
-            by_dims.setdefault(repr(case.dims), case)
-    return list(by_dims.values())
+    likely = [case for case in with_rows if case.rows <= LIKELY_ROWS] or sorted(with_rows, key=lambda c: c.rows)[:1]
+    matrices = [t for t in kernel.inputs.values() if kernel.is_per_expert(t) and len(t.dims) > 2 and not t.values.file]
+    with_weights = _affordable(kernel, [_many_weights(shapes, tensor) for tensor in matrices])
+    return list({repr(case.dims): case for case in [*reversed(likely), *with_weights]}.values())
+
+
+def _affordable(kernel: Kernel, found: Sequence[Case | None]) -> list[Case]:
+    """If none is, the smallest stays: a large GPU runs it, and any other counts it as not run."""
+    cases = [case for case in found if case]
+    fitting = [case for case in cases if buffer_bytes(kernel, case.values) <= MAX_WIDE_BYTES]
+    return fitting or sorted(cases, key=lambda case: buffer_bytes(kernel, case.values))[:1]
 
 
 def with_other_row_lengths(shapes: Shapes, case: Case) -> Iterator[Case]:
@@ -80,7 +92,7 @@ def _many_rows(shapes: Shapes, tensor: Tensor, length: int) -> Case | None:
     rows = WIDE_OFFSET // max(per_row, 1) + ROWS_PAST_THE_LINE
     case = shapes.with_rows(Case(dims, kernel.defaults, "wide", shapes.seed, focus=tensor.name), rows)
     is_wide = indexed_elements(tensor, case.values) > WIDE_OFFSET
-    return case if is_wide and buffer_bytes(kernel, case.values) <= MAX_WIDE_BYTES else None
+    return case if is_wide else None
 
 
 def _many_weights(shapes: Shapes, tensor: Tensor) -> Case | None:
@@ -105,7 +117,7 @@ def _many_weights(shapes: Shapes, tensor: Tensor) -> Case | None:
         else:
             dims = grown
     case = Case(dims, kernel.defaults, "wide", shapes.seed, focus=tensor.name)
-    return case if last_offset() >= WIDE_OFFSET and buffer_bytes(kernel, case.values) <= MAX_WIDE_BYTES else None
+    return case if last_offset() >= WIDE_OFFSET else None
 
 
 def _launch_sees(kernel: Kernel, dim: str) -> bool:

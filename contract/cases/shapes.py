@@ -10,6 +10,7 @@ from contract.spec.tensors import ROWS, Values
 
 MAX_HOST_EDGE_BYTES = 64 << 20
 MANY_ROWS = 19
+LONG_TILES = 9
 AWKWARD_EXPERT_COUNTS = (60, 384, 1025)
 """Not a multiple of a warp; past a byte and no power of two; past the threads of a block."""
 ODD_ROUTINGS = {"duplicates": "duplicate", "unrouted": "unrouted", "total": "foreign"}
@@ -42,13 +43,16 @@ class Shapes:
     @functools.cached_property
     def ragged(self) -> Case:
         """Every dim with a partial last tile at once: some faults need two edges to meet."""
+        return self._ragged_from(self.first)
+
+    def _ragged_from(self, base: Case) -> Case:
         sizes = {name: ragged_size(dim, self.first.dims[name]) for name, dim in varied_dims(self.kernel).items()}
-        case = self._derived(all_moved(self.kernel, self.first.dims, self.first.params, sizes), "corner")
-        return self.first if case.is_large else case
+        case = self._derived(all_moved(self.kernel, base.dims, base.params, sizes), "corner")
+        return base if case.is_large else case
 
     @functools.cached_property
     def options(self) -> list[Case]:
-        """Each legal combination of the options at one, two and many rows."""
+        """Each legal combination at the declared shapes, at the ragged one, and at one, two and many rows."""
         if len(self.kernel.combinations) == 1:
             return []
         return distinct([case for params in self.kernel.combinations for case in self._with_options(params)])
@@ -74,9 +78,21 @@ class Shapes:
         bases = [self.with_rows(case, rows) for case in self.main for rows in (1, max(MANY_ROWS, case.rows))]
         return [case.but(routing=routing) for routing in declared for case in bases]
 
-    @property
+    @functools.cached_property
     def options_at_many_rows(self) -> list[Case]:
-        return list({repr(case.params): case for case in self.options}.values())
+        rows, combinations = max(MANY_ROWS, self.ragged.rows), self.kernel.combinations if self.options else []
+        return [case for params in combinations if (case := self._option_at(params, rows))]
+
+    @functools.cached_property
+    def long_edges(self) -> list[Case]:
+        """Enough tiles for a ring of prefetches to wrap round twice, where a served shape is that long."""
+        kernel, cases = self.kernel, []
+        for name, dim in varied_dims(kernel).items():
+            size = dim.tile and LONG_TILES * dim.tile + dim.step
+            if name != ROWS and size and any(dims[name] >= size for dims in kernel.served):
+                short = self.with_rows(self.least, 3)
+                cases.append(self._derived(all_moved(kernel, short.dims, short.params, {name: size}), "edge"))
+        return cases
 
     @property
     def main(self) -> list[Case]:
@@ -85,7 +101,15 @@ class Shapes:
 
     @functools.cached_property
     def everywhere(self) -> list[Case]:
-        derived = [*self.edges, self.least, self.ragged, *self.expert_counts, *self.odd_routings]
+        derived = [
+            *self.edges,
+            *self.long_edges,
+            self.least,
+            self.ragged,
+            *map(self._ragged_from, self.declared),
+            *self.expert_counts,
+            *self.odd_routings,
+        ]
         return distinct([*self.declared, *self.options, *derived, *self.served])
 
     def with_rows(self, case: Case, rows: int) -> Case:
@@ -93,16 +117,23 @@ class Shapes:
         dims = moved_to(self.kernel, case.dims, case.params, ROWS, rows) if ROWS in case.dims else None
         return case.resized(**dims) if dims else case
 
+    @functools.cached_property
+    def option_values(self) -> set[str]:
+        return {repr(case.values) for case in self.options}
+
     def _with_options(self, params: dict) -> Iterator[Case]:
-        many = max(MANY_ROWS, self.ragged.rows)
-        for rows in (1, 2, many):
-            for base in (self.first, *self.declared, *self.edges):
-                dims = moved_to(self.kernel, base.dims, params, ROWS, rows) if ROWS in base.dims else base.dims
-                if dims and not base.is_large and is_valid(self.kernel, dims, params):
-                    yield Case(dims, params, "option", self.seed)
-                    break
-            else:
-                return
+        for base in self.main:
+            if is_valid(self.kernel, base.dims, params):
+                yield Case(base.dims, params, "option", self.seed)
+        for rows in (1, 2, max(MANY_ROWS, self.ragged.rows)):
+            yield from filter(None, [self._option_at(params, rows)])
+
+    def _option_at(self, params: dict, rows: int) -> Case | None:
+        for base in (self.first, *self.declared, *self.edges):
+            dims = moved_to(self.kernel, base.dims, params, ROWS, rows) if ROWS in base.dims else base.dims
+            if dims and not base.is_large and is_valid(self.kernel, dims, params):
+                return Case(dims, params, "option", self.seed)
+        return None
 
     def _derived(self, dims: Dims, origin: str) -> Case:
         case = Case(dims, self.kernel.defaults, origin, self.seed)
@@ -117,3 +148,8 @@ class Shapes:
 @functools.lru_cache(maxsize=256)
 def shapes_of(kernel: Kernel, seed: int) -> Shapes:
     return Shapes(kernel, seed)
+
+
+def is_option(kernel: Kernel, case: Case) -> bool:
+    """Also true of the default combination's cases, which may go by another origin."""
+    return case.origin == "option" or repr(case.values) in shapes_of(kernel, case.seed).option_values

@@ -49,14 +49,16 @@ def _points(grid: str) -> np.ndarray:
     return np.unique(np.abs(every_value(FORMATS[grid])))
 
 
-def fill_with_every_value(vectors: np.ndarray, format: Format, half: int) -> None:
+def fill_with_every_value(vectors: np.ndarray, format: Format, variant: int) -> None:
     """Into one half of the columns. In a gated activation the other half is the other operand, and stays ordinary."""
+    call, half = divmod(variant, 2)
     target = np.array_split(vectors, min(2, vectors.shape[1]), axis=1)[-half]
-    target[...] = np.resize(every_value(format), target.shape)
+    target[...] = np.resize(np.roll(every_value(format), -call * target.size), target.shape)
 
 
-def fill_with_midpoints(vectors: np.ndarray, format: Format, grid: str) -> None:
+def fill_with_midpoints(vectors: np.ndarray, format: Format, grid: str, call: int) -> None:
     """Each block starts with the grid's largest value, so that a scale taken from the block's maximum is 1."""
     is_anchor = (np.arange(vectors.shape[1]) % BLOCK == 0) & (vectors.shape[1] > 1)
     vectors[:, is_anchor] = largest_of(grid)
-    vectors[:, ~is_anchor] = np.resize(midpoints(grid, format), (len(vectors), np.count_nonzero(~is_anchor)))
+    shape = (len(vectors), int(np.count_nonzero(~is_anchor)))
+    vectors[:, ~is_anchor] = np.resize(np.roll(midpoints(grid, format), -call * shape[0] * shape[1]), shape)

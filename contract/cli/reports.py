@@ -12,7 +12,7 @@ from contract.report.display import Display
 from contract.report.junit import no_verdict_junit, report_junit
 from contract.report.markdown import no_verdict_markdown, report_markdown
 from contract.report.results import Report
-from contract.report.stored import report_json
+from contract.report.stored import read_report, report_json
 
 
 class ReportFiles:
@@ -42,7 +42,15 @@ class ReportFiles:
                 if path:
                     with contextlib.suppress(NoVerdict):  # the first error is the one to tell
                         write_whole(path, render(message))
+            self._set_old_json_aside()
             raise
+
+    def _set_old_json_aside(self) -> None:
+        """Kept under another name, since it may be someone's baseline."""
+        if self._json and self._json.is_file():
+            with contextlib.suppress(NoVerdict, OSError):
+                read_report(self._json)
+                self._json.replace(self._json.with_name(f"{self._json.name}.previous"))
 
     def conclude(self, report: Report, display: Display) -> None:
         try:

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from contract.backends.limits import GRID_CAP
 from contract.cases import sweeps
 from contract.cases.case import Case
 from contract.cases.shapes import Shapes
@@ -13,6 +14,7 @@ from contract.cases.styles import activations, has_matrix
 from contract.gates.harness import Harness
 from contract.spec.tensors import Tensor
 
+MOST_CALLS = 64
 MOST_REACHED = 2
 """Outputs that one input element may feed in a kernel that is still elementwise."""
 
@@ -27,17 +29,22 @@ def sweep_cases(shapes: Shapes) -> list[Case]:
 
 
 def _sweeps(shapes: Shapes, base: Case, tensor: Tensor) -> Iterator[Case]:
-    per_row = max(1, math.prod(tensor.shape(base.values)) // max(base.rows, 1))
+    per_row = math.prod(tensor.shape(base.values)) // max(base.rows, 1)
 
-    def holding(count: int) -> Case:
-        return shapes.with_rows(base, math.ceil(count / per_row)).but(focus=tensor.name)
+    def calls_for(count: int) -> list[Case]:
+        """Each stays under the grid's cap, which is another check's business."""
+        rows = min(math.ceil(count / per_row), GRID_CAP // max(shapes.kernel.slots(base.values), 1) // 2)
+        case = shapes.with_rows(base, rows).but(focus=tensor.name)
+        return [case.but(variant=call) for call in range(min(math.ceil(count / (case.rows * per_row)), MOST_CALLS))]
 
-    if tensor.type != "f32":
-        count = 3 * len(sweeps.every_value(tensor.format))
-        yield from (holding(count).but(pattern="every", variant=half) for half in (0, 1))
-    outputs = shapes.kernel.outputs.values()
+    if per_row and tensor.type != "f32":
+        for case in calls_for(3 * len(sweeps.every_value(tensor.format))):
+            yield from (case.but(pattern="every", variant=2 * case.variant + half) for half in (0, 1))
+    outputs = shapes.kernel.outputs.values() if per_row else ()
     for grid in dict.fromkeys(grid for output in outputs for grid in sweeps.grids_of(output.format, tensor.format)):
-        yield holding(2 * len(sweeps.midpoints(grid, tensor.format))).but(pattern=f"{grid} midpoint")
+        yield from (
+            case.but(pattern=f"{grid} midpoint") for case in calls_for(2 * len(sweeps.midpoints(grid, tensor.format)))
+        )
 
 
 def is_elementwise(harness: Harness) -> bool:

@@ -6,6 +6,7 @@ from dataclasses import replace
 from contract.backends.failures import CannotRun, CaptureFailed, ContextLost, LaunchFailed
 from contract.backends.nvrtc import CompileFailed
 from contract.cases.case import Case
+from contract.cases.shapes import is_option
 from contract.errors import Refused
 from contract.gates.findings import Finding, NotRun, Outcome, Violation
 from contract.gates.harness import Harness, Workshop
@@ -22,7 +23,7 @@ def examine(workshop: Workshop, kernel: Kernel, check: str, case: Case) -> Outco
     own = [replace(f, message="\n".join([f.message, *(f"also seen: {c}" for c in causes)])) for f in outcome.findings]
     watched = [Finding(name, case, message, during=check) for name, message in sighted.items() if STEPS[check].gate]
     resized = None if harness.case is case else harness.case
-    if case.origin == "option" and outcome.status == "held" and STEPS[check].gate == 1:
+    if is_option(kernel, case) and outcome.status == "held" and STEPS[check].gate == 1:
         outcome = _with_what_options_changed(outcome, harness)
     return replace(
         outcome,

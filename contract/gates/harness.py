@@ -27,7 +27,7 @@ class Workshop:
         self.maker = InputMaker(device.spread)
         self.small_runs: Memo[Run] = Memo(128 << 20, lambda run: tensor_bytes(*run[0].values()))
         self.large_runs: Memo[Run] = Memo(math.inf, lambda run: 0)
-        self.judged: Memo[bool] = Memo(100_000, lambda had_teeth: 1)
+        self.judged: Memo[set[str]] = Memo(100_000, lambda checked: 1)
         """Outputs that a reference has accepted. The other form of an operation usually gives the same ones."""
         self.has_large = False
         self.is_spent = False
@@ -57,7 +57,7 @@ class Harness:
         self.may_compare = "repeat" not in kernel.waive and "repeat" not in kernel.known
         self.fingerprint = self.inputs_fingerprint = ""
         self.answer: Any = None
-        """What a step of measures.py found."""
+        """What a step of measures.py found; in gate 1, the outputs that could have failed."""
         self.consulted: tuple[str, ...] = ()
         """The dims and params that the reference or the rule takes."""
 

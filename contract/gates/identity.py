@@ -18,6 +18,7 @@ from contract.gates.comparing import require_same, require_same_alone, rows_of
 from contract.gates.elementwise import is_elementwise, sweep_cases
 from contract.gates.findings import Violation
 from contract.gates.harness import Harness
+from contract.gates.judging import scalars_in_formula
 from contract.gates.streams import same_on_any_stream, stream_cases
 from contract.gates.surroundings import arranged_cases, live_rows_keep_their_bits, padded_cases, same_in_any_arrangement
 from contract.numerics import Encoded
@@ -65,8 +66,9 @@ def rows_cases(shapes: Shapes) -> list[Case]:
     if not kernel.has_row_outputs:
         return padded_cases(shapes)
     most = max(MOST_ROWS, 2 * (kernel.rows.tile or 0) + kernel.rows.step)
-    cases = [telling(kernel, shapes.with_rows(case, most)) for case in shapes.declared]
-    cases += [shapes.with_rows(shapes.first, most), telling(kernel, _busy(shapes, shapes.ragged))]
+    beyond = [shapes.with_rows(case, max(most, case.rows + kernel.rows.step)) for case in shapes.declared]
+    cases = [telling(kernel, case) for case in beyond]
+    cases += [beyond[shapes.declared.index(shapes.first)], telling(kernel, _busy(shapes, shapes.ragged))]
     cases += [telling(kernel, case) for case in [*shapes.options_at_many_rows, *shapes.served]]
     return [case for case in [*cases, *shapes.odd_routings] if row_counts(kernel, case)] + padded_cases(shapes)
 
@@ -165,7 +167,25 @@ def same_as_cases(shapes: Shapes) -> list[Case]:
     if activations(kernel):
         cases += [shapes.with_rows(case, 2 * LADDER_RUNGS).but(pattern="extreme") for case in shapes.main]
     cases += sweep_cases(shapes)
-    return [case for case in cases if is_valid(other, *_as_partner(other, case))]
+    # With nothing to compare, one case stays, to say that the check is vacuous.
+    return [case for case in cases if _is_shared(kernel, other, case)] or [shapes.first]
+
+
+def _is_shared(kernel: Kernel, other: Kernel, case: Case) -> bool:
+    """A dim that the partner does not list is only ever given a size that one of the two declares."""
+    dims, params = _as_partner(other, case)
+    fixed = other.shapes[0].keys() - other.dims.keys() - {ROWS}
+    declared = (*kernel.shapes, *kernel.served, *other.shapes, *other.served)
+    is_declared = any(all(shape.get(name, dims[name]) == dims[name] for name in fixed) for shape in declared)
+    return is_declared and is_valid(other, dims, params)
+
+
+def _differ_by_design(kernel: Kernel, other: Kernel, case: Case) -> bool:
+    """Whether the formula takes an option whose value here the partner does not offer."""
+    options = [
+        name for name in scalars_in_formula(kernel) if len(kernel.params.get(name, ())) > 1 and name in other.params
+    ]
+    return any(case.params[name] not in other.params[name] for name in options)
 
 
 def _as_partner(other: Kernel, case: Case) -> tuple[Dims, Params]:
@@ -177,6 +197,10 @@ def _as_partner(other: Kernel, case: Case) -> tuple[Dims, Params]:
 def same_as(harness: Harness) -> bool:
     other, inputs = harness.kernel.same_as, harness.inputs()
     assert other is not None
+    if not _is_shared(harness.kernel, other, harness.case):
+        return False
+    if _differ_by_design(harness.kernel, other, harness.case):
+        return False
     if harness.case.pattern == "every" and not is_elementwise(harness):
         return False
     got = harness.run(inputs)

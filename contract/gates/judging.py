@@ -24,17 +24,16 @@ BLOCK_ELEMENTS_ON_GPU = 1 << 27
 Block = Callable[[int, Inputs, Tensors], None]
 
 
-def hold_to_reference(kernel: Kernel, inputs: Inputs, outputs: Tensors, xp: Any) -> bool:
-    """Raises Violation for an element outside its interval. Returns whether any element could have been."""
+def hold_to_reference(kernel: Kernel, inputs: Inputs, outputs: Tensors, xp: Any) -> set[str]:
+    """Raises Violation for an element outside its interval. Returns the outputs in which one could have been."""
     wrong: dict[str, np.ndarray] = {}
     first_wrong: dict[str, str] = {}
-    checked = 0
+    checked: set[str] = set()
 
     def examine(first_row: int, block: Inputs, got: Tensors) -> None:
-        nonlocal checked
         for name, wanted in _reference_results(kernel, block, xp).items():
             verdict = _verdict(kernel, name, wanted, got[name])
-            checked += verdict.checked
+            checked.update([name] if verdict.checked else [])
             if verdict.wrong is not None:
                 offset = first_row and first_row * kernel.outputs[name].entries_per_row(inputs.values)
                 mask = wrong.setdefault(name, np.zeros(outputs[name].shape, bool))
@@ -47,11 +46,11 @@ def hold_to_reference(kernel: Kernel, inputs: Inputs, outputs: Tensors, xp: Any)
     for name, mask in wrong.items():
         pattern = describe_pattern(mask, kernel.outputs[name], inputs)
         raise Violation(f"{first_wrong[name]}\n{pattern}", picture=draw_picture(mask))
-    return checked > 0
+    return checked
 
 
-def hold_to_rule(kernel: Kernel, rule: Function, inputs: Inputs, outputs: Tensors) -> bool:
-    """Raises Violation if the rule's assertions fail. Returns whether it looked at an output."""
+def hold_to_rule(kernel: Kernel, rule: Function, inputs: Inputs, outputs: Tensors) -> set[str]:
+    """Raises Violation if the rule's assertions fail. Returns the outputs that it takes."""
     before = {f"{name}_before": name for name in kernel.inputs if name in kernel.outputs}
     names = rule.wants([*inputs.values, *inputs.tensors, *outputs, *before])
 
@@ -67,14 +66,28 @@ def hold_to_rule(kernel: Kernel, rule: Function, inputs: Inputs, outputs: Tensor
         except (NoVerdict, MemoryError):
             raise
         except (Exception, SystemExit) as error:
-            if kernel.is_control:  # the rule runs on the clean kernel's outputs, so these are what broke it
+            # A control's rule has read the clean kernel's outputs; and a wild index is the kernel's doing.
+            gets_indices = any(got[name].format.is_integer for name in names if name in got)
+            if kernel.is_control or (isinstance(error, IndexError) and gets_indices):
                 raise Violation(f"the rule {rule} cannot read the outputs:\n{user_traceback(error)}") from None
             raise rule.where.error(f"the rule {rule} raised:\n{user_traceback(error)}") from None
-        if isinstance(result, bool | np.bool_ | np.ndarray) and not np.all(result):
+        if result is not None and not (isinstance(result, bool) or getattr(result, "dtype", None) == np.bool_):
+            raise rule.where.error(
+                f"the rule {rule} returns a {type(result).__name__}; a rule asserts, and a formula goes in `reference`"
+            )
+        if result is not None and not np.all(result):
             raise Violation(f"the rule {rule} returned false{where}")
 
     _in_blocks(kernel, inputs, outputs, examine, 8 * BLOCK_ELEMENTS_ON_HOST)
-    return any(name in outputs and math.prod(outputs[name].shape) for name in names)
+    return {name for name in names if name in outputs and 0 not in outputs[name].shape}
+
+
+def scalars_in_formula(kernel: Kernel) -> tuple[str, ...]:
+    """The dims and params that the reference or the rule takes."""
+    scalars = [*kernel.shapes[0], *kernel.params]
+    offered = [*scalars, *kernel.tensors, *(f"{name}_before" for name in kernel.inputs)]
+    taken = {name for function in (kernel.reference, kernel.rule) if function for name in function.wants(offered)}
+    return tuple(name for name in scalars if name in taken)
 
 
 def _in_blocks(kernel: Kernel, inputs: Inputs, outputs: Tensors, examine: Block, block_elements: int) -> None:
@@ -134,9 +147,10 @@ def _reference_results(kernel: Kernel, inputs: Inputs, xp: Any) -> dict[str, Any
 
 def _verdict(kernel: Kernel, name: str, wanted: Any, got: Encoded) -> Any:
     assert kernel.reference is not None
+    is_index = got.format.is_integer and isinstance(wanted, np.ndarray) and wanted.dtype.kind in "iub"
     try:
         with assuming(kernel.assume), np.errstate(all="ignore"):
-            return judge(wanted, got, kernel.tolerance)
+            return judge(wanted, got, None if is_index else kernel.tolerance)
     except (ValueError, TypeError, UnsupportedOperation) as error:
         raise kernel.reference.where.error(
             f"what {kernel.reference} returns does not fit the output {kernel.outputs[name]}: {error}"

@@ -7,13 +7,13 @@ import numpy as np
 
 from contract.cases.case import Case
 from contract.cases.inputs import Inputs
-from contract.cases.patterns import LADDER_RUNGS
+from contract.cases.patterns import FIRST_VECTOR_NAN, LADDER_RUNGS
 from contract.cases.shapes import Shapes
 from contract.cases.styles import activations, free_inputs
 from contract.errors import Refused
 from contract.gates.elementwise import is_elementwise, sweep_cases
 from contract.gates.harness import Harness
-from contract.gates.judging import array_module, hold_to_reference, hold_to_rule
+from contract.gates.judging import array_module, hold_to_reference, hold_to_rule, scalars_in_formula
 from contract.numerics import Format
 from contract.spec.tensors import ROWS, Tensor
 
@@ -41,15 +41,14 @@ def _judged(harness: Harness, inputs: Inputs) -> bool:
     kernel, outputs = harness.kernel, harness.run(inputs)
     harness.fingerprint = harness.fingerprint_of(outputs)
     formula = (kernel.reference, kernel.rule, kernel.assume, kernel.tolerance, [*map(str, kernel.outputs.values())])
-    offered = [*inputs.values, *kernel.tensors, *(f"{name}_before" for name in kernel.inputs)]
-    taken = [name for function in (kernel.reference, kernel.rule) if function for name in function.wants(offered)]
-    harness.consulted = tuple(name for name in taken if name in inputs.values)
+    harness.consulted = scalars_in_formula(kernel)
     key = repr((formula, inputs.key, [inputs.values[name] for name in harness.consulted], harness.fingerprint))
-    had_teeth = harness.workshop.judged.get(key) if inputs.key else None
-    if had_teeth is None:
-        had_teeth = bool(kernel.reference) and hold_to_reference(kernel, inputs, outputs, array_module(outputs))
-        had_teeth |= kernel.rule is not None and hold_to_rule(kernel, kernel.rule, inputs, outputs)
-    return harness.workshop.judged.put(key, had_teeth)
+    checked = harness.workshop.judged.get(key) if inputs.key else None
+    if checked is None:
+        checked = hold_to_reference(kernel, inputs, outputs, array_module(outputs)) if kernel.reference else set()
+        checked |= hold_to_rule(kernel, kernel.rule, inputs, outputs) if kernel.rule else set()
+    harness.answer = harness.workshop.judged.put(key, checked)
+    return bool(checked)
 
 
 def bound_cases(shapes: Shapes) -> list[Case]:
@@ -106,6 +105,7 @@ def nonfinite_cases(shapes: Shapes) -> list[Case]:
                 variants = list(range(0, 12, max(1, _vectors(tensor, case) // 2)))
             else:
                 variants = [0] if base.origin == "option" else [0, 1, 2, 3]
+            variants += [] if base.origin == "option" else [FIRST_VECTOR_NAN]
             cases += [case.but(focus=tensor.name, variant=variant) for variant in variants]
     return cases
 

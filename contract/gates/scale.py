@@ -36,10 +36,16 @@ def over_cap(harness: Harness) -> bool:
             with contextlib.suppress(Refused):
                 harness.executor.rehearse({**case.dims, **params})
     inputs = harness.inputs()
-    if not harness.device.is_gpu:
+    if not harness.device.is_gpu and ROWS in case.dims:
         _require_affordable(harness, inputs)
     whole = harness.run(inputs)
     slots = max(kernel.slots(case.values), 1)
+    grids = [size for launch in harness.executor.rehearse(case.values) for size in launch.grid]
+    is_past_the_cap = max([case.rows * slots, *grids]) > GRID_CAP
+    if not kernel.has_row_outputs:
+        if kernel.reference:
+            hold_to_reference(kernel, inputs, whole, array_module(whole))
+        return is_past_the_cap
     size = _valid_count(harness, min(SLICE_ROUTED_ROWS // slots, case.rows // 2))
     for first in range(0, case.rows, size):
         count = _valid_count(harness, min(size, case.rows - first))
@@ -51,7 +57,7 @@ def over_cap(harness: Harness) -> bool:
         for cut in range(cap // each, case.rows, cap // each)
     ]
     _each_alone(harness, inputs, whole, [row for cut in sorted(cuts)[:16] for row in (cut - 1, cut, cut + 1)])
-    return True
+    return is_past_the_cap
 
 
 def wide(harness: Harness) -> bool:
@@ -151,11 +157,19 @@ def _require_affordable(harness: Harness, inputs: Inputs) -> None:
         costs.append(harness.device.steps - before)
     per_row = (costs[1] - costs[0]) / max(counts[1] - counts[0], 1)
     if 2 * per_row * inputs.rows > MAX_EMULATED_STEPS:
-        raise NotRun("they are too much work for a CPU; list more dims in `dims`, or give smaller `over_cap` shapes")
+        raise NotRun("they are too much work for a CPU; list more dims in `dims`, or give `over_cap` shorter rows")
 
 
 def limits_cases(shapes: Shapes) -> list[Case]:
-    return shapes.everywhere if shapes.kernel.source else []
+    """A launch needs no memory to be measured, so the largest shapes are tried with every option too."""
+    kernel = shapes.kernel
+    at_a_max = [case for case in shapes.edges if any(case.dims[name] == dim.max for name, dim in kernel.dims.items())]
+    largest = [case.but(params=params) for case in [*shapes.served, *at_a_max] for params in kernel.combinations]
+    return (
+        shapes.everywhere + [case for case in largest if is_valid(kernel, case.dims, case.params)]
+        if kernel.source
+        else []
+    )
 
 
 def limits(harness: Harness) -> bool:

@@ -6,6 +6,7 @@ import numpy as np
 
 from contract.backends.device import NAN_BYTE, Conditions
 from contract.backends.execution import Tensors
+from contract.backends.failures import Sighting
 from contract.backends.launches import buffer_name
 from contract.cases.case import Case
 from contract.cases.inputs import Inputs
@@ -109,10 +110,17 @@ def _require_left_alone(
 
 
 def _require_other_rows_unchanged(harness: Harness, inputs: Inputs, name: str, got: Tensors, plain: Tensors) -> None:
-    """An output that mixes a row's experts can only be compared in the rows that do not name the skipped one."""
+    """An output that mixes a row's experts can only be compared where the skipped one has no part."""
     route = harness.kernel.route
     assert route is not None
-    if not route.has_rows or not harness.kernel.outputs[name].has_rows or inputs.is_large:
+    tensor, expert = harness.kernel.outputs[name], harness.case.skip
+    if harness.kernel.is_per_expert(tensor):
+        others = np.delete(np.arange(got[name].shape[0]), expert)
+        mine, theirs = ({name: run[name].take(others)} for run in (got, plain))
+        require_same(harness, inputs, mine, theirs, f"with skip={expert} (its entry is left out)", "without skip")
+    elif not route.has_rows or not tensor.has_rows:
+        harness.seen.append(Sighting(None, f"skip does not check `{name}`, which may depend on it", explains=False))
+    if not route.has_rows or not tensor.has_rows or inputs.is_large or not inputs.rows:
         return
     ids = inputs.tensors[route.name].decode().reshape(inputs.rows, -1)
     others = np.flatnonzero((ids != harness.case.skip + harness.kernel.first_expert(inputs.values)).all(axis=1))
@@ -133,6 +141,8 @@ def guards(harness: Harness) -> bool:
     inputs = harness.inputs()
     first = harness.run(inputs)
     if harness.executor.on_gpu or harness.kernel.arrays:
+        if not harness.may_compare:
+            harness.seen.append(Sighting(None, "guards saw only writes, since `repeat` does not hold", explains=False))
         second = harness.run(inputs, Conditions(guard=LARGE_BYTE))
         here = "when the bytes round the buffers change, so something outside a buffer is read"
         require_same(harness, inputs, second, first, here, "before")

@@ -3,9 +3,10 @@
 import itertools
 from collections import defaultdict
 
+from contract.cases.shapes import is_option
 from contract.gates.findings import Outcome
 from contract.gates.table import STEPS
-from contract.runner.ledger import Ledger
+from contract.runner.ledger import KernelLedger, Ledger
 from contract.spec.model import Params
 
 
@@ -13,7 +14,7 @@ def options_table(ledger: Ledger, check: str) -> list[str]:
     """Lines that say which combinations fail the check, at which row counts, and which pass."""
     failing_rows: dict[str, set[int]] = {}
     for job, outcome in ledger.results():
-        if job.check == check and job.case.origin == "option" and outcome.status in ("held", "failed"):
+        if job.check == check and is_option(ledger.kernel, job.case) and outcome.status in ("held", "failed"):
             rows = failing_rows.setdefault(_named(ledger, job.case.params), set())
             rows |= {job.case.rows} if outcome.status == "failed" else set()
     if len(failing_rows) < 2 or STEPS[check].gate != 1:
@@ -27,8 +28,8 @@ def options_table(ledger: Ledger, check: str) -> list[str]:
     return lines
 
 
-def idle_options(ledger: Ledger) -> list[str]:
-    """Pairs of an option's values that gave the same bytes in every case.
+def idle_options(ledger: KernelLedger) -> list[str]:
+    """Values of an option that were never tried, and pairs of them that gave the same bytes in every case.
 
     A tuning option is meant to, so a pair is excused if it changes the launch and the formula does not take it.
     """
@@ -36,8 +37,11 @@ def idle_options(ledger: Ledger) -> list[str]:
     for name, values in ledger.kernel.params.items():
         groups: dict[str, dict[object, Outcome]] = defaultdict(dict)
         for job, outcome in ledger.results():
-            if job.case.origin == "option" and outcome.status == "held" and STEPS[job.check].gate == 1:
+            if is_option(ledger.kernel, job.case) and outcome.status == "held" and STEPS[job.check].gate == 1:
                 groups[job.case.but(params={**job.case.params, name: values[0]}).id][job.case.params[name]] = outcome
+        if not ledger.scope.case_ids:
+            tried = {job.case.params[name] for job in ledger.jobs}
+            reasons += [f"{name}={value} is valid at none of the shapes" for value in values if value not in tried]
         for a, b in itertools.combinations(values, 2):
             pairs = [(group[a], group[b]) for group in groups.values() if a in group and b in group]
             if pairs and not any(_differ(name, *pair) for pair in pairs):

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Callable, Mapping
 
 from contract.gates.findings import Finding, Outcome
-from contract.gates.table import CHECKS, DIGEST
+from contract.gates.table import CHECKS, DIGEST, WATCHERS
 from contract.report.options import idle_options, options_table
 from contract.report.results import ControlResult, Failure, KernelResult
 from contract.runner.ledger import NOT_REPEATABLE, ControlLedger, KernelLedger
@@ -38,7 +38,7 @@ def judge_kernel(ledger: KernelLedger, ledgers: Mapping[Kernel, KernelLedger], r
         result.notes.append(ledger.blocked.reason)
     if has_failed:
         result.status = "fail"
-    elif ledger.blocked or (result.cases_not_run and not result.cases_run):
+    elif ledger.blocked or ((result.cases_not_run or result.cases_refused) and not result.cases_run):
         result.status = "not run"
     return result
 
@@ -74,7 +74,11 @@ def _judge_check(ledger: KernelLedger, name: str, may_compare: bool, result: Ker
         where, known = (finding.resized or finding.case).describe(kernel), kernel.known.get(name)
         result.failures.append(Failure(name, message, where, rerun(kernel, finding), finding.picture, known=known))
         return "fail" if known is None else "known"
-    if name in kernel.known and not missing and not ledger.blocked and not ledger.scope.case_ids:
+    # A watcher's finding may come from the launches of a check that was not selected.
+    is_partial = ledger.scope.case_ids or (name in WATCHERS and len(set(ledger.scope.checks)) < len(CHECKS))
+    # And a GPU does not see a stray read that reaches no output.
+    is_partial = is_partial or (name == "guards" and ledger.scope.has_gpu and not ledger.scope.sanitize)
+    if name in kernel.known and not missing and not ledger.blocked and not is_partial:
         message = f"this known finding no longer fails; remove it from `known` (its reason: {kernel.known[name]})"
         result.failures.append(Failure(name, message))
         return "fail"
@@ -84,7 +88,10 @@ def _judge_check(ledger: KernelLedger, name: str, may_compare: bool, result: Ker
         return "not run"
     if statuses["held"] or statuses["failed"]:
         idle = idle_options(ledger) if name == "bound" else []
-        result.notes += [f"bound is vacuous: {reason}" for reason in idle]
+        if CHECKS[name].gate == 1:
+            checked = {output for outcome in outcomes for output in outcome.answer or ()}
+            idle += [f"nothing in `{output}` could have failed" for output in kernel.outputs if output not in checked]
+        result.notes += [f"{name} is vacuous: {reason}" for reason in idle]
         return "vacuous" if idle else "pass"
     if statuses["toothless"]:
         result.notes.append(f"{name} is vacuous: {_why_toothless(name)}")
@@ -99,7 +106,12 @@ def _why_not_run(outcome: Outcome) -> str:
 def _why_toothless(check: str) -> str:
     if CHECKS[check].gate == 1:
         return "every interval is unbounded, or the rule reads no output"
-    return "no output has the routing input's dims" if check == "skip" else "there was nothing to compare"
+    reasons = {
+        "skip": "no output has the routing input's dims",
+        "same_as": "the two have no valid shape in common, or make the very same launches",
+        "over_cap": "none of its shapes passes 65,535",
+    }
+    return reasons.get(check, "there was nothing to compare")
 
 
 def _first_remarks(ledger: KernelLedger) -> list[str]:
@@ -140,7 +152,7 @@ def judge_control(ledger: ControlLedger, clean: KernelResult) -> ControlResult:
         return verdict("not run", f"no case of `{check}` can run here: {own[0].reason}")
     if clean.checks[check] == "not run" and clean.status != "fail":
         return verdict("not run", f"`{check}` was not run on the clean kernel")
-    if clean.checks[check] != "pass" and (caught or clean.checks[check] != "vacuous"):
+    if clean.checks[check] not in ("pass", "vacuous"):
         return verdict(
             "missed", f"`{check}` must pass on the clean kernel {clean.name}, and it is: {clean.checks[check]}"
         )
@@ -150,4 +162,6 @@ def judge_control(ledger: ControlLedger, clean: KernelResult) -> ControlResult:
         if finding.check == check:
             how = f"`{check}` fails only by {_BY_WORDS[finding.cause]}; if that is the bug, add `by: {finding.cause}`"
             return verdict("missed", f"{how}\n{finding.message}")
-    return verdict("missed", f"`{check}` passes on it, so the contract would not catch this bug")
+    unrun = sum(outcome.status == "not run" for outcome in own)
+    caveat = f" here ({unrun} of its cases were not run)" if unrun else ""
+    return verdict("missed", f"`{check}` passes on it, so the contract does not catch this bug{caveat}")

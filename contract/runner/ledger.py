@@ -4,6 +4,7 @@ from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 
 from contract.cases.case import Case
+from contract.cases.shapes import is_option
 from contract.gates.findings import Finding, Outcome
 from contract.gates.table import CHECKS, DIGEST, STEPS, WATCHERS
 from contract.runner.sanitizer import SANITIZED, find_sanitizer
@@ -77,7 +78,7 @@ class KernelLedger(Ledger):
         self.checks = [name for name in CHECKS if name in scope.checks and name not in kernel.waive]
         self.scope, self.is_counted = scope, is_counted
         super().__init__(kernel, cases or _cases(kernel, self.checks, scope), scope.has_gpu)
-        if self.jobs and not scope.case_ids:
+        if not scope.case_ids:
             digests = STEPS[DIGEST].cases(kernel, scope.seed)
             self.jobs += [Job(len(self.jobs) + at, DIGEST, case) for at, case in enumerate(digests)]
             self.pending += len(digests)
@@ -98,7 +99,7 @@ class KernelLedger(Ledger):
     def settle(self, job: Job) -> bool:
         step = STEPS[job.check]
         # Every option combination is tried, so that a failure can say which fail and which pass.
-        is_for_the_table = job.case.origin == "option" and step.gate == 1 and not self._has_crashed
+        is_for_the_table = is_option(self.kernel, job.case) and step.gate == 1 and not self._has_crashed
         if self.blocked and (step.launches or self.blocked.status == "no compile"):
             self.record(job, self.blocked)
         elif job.index > self._first_failure.get(job.check, job.index) and not is_for_the_table:
@@ -117,7 +118,11 @@ class ControlLedger(Ledger):
         self.control = control
         checks = [control.expect]
         if control.expect in WATCHERS:
-            checks += [name for name, check in CHECKS.items() if check.launches and name != control.expect]
+            checks += [
+                name
+                for name, check in CHECKS.items()
+                if check.launches and name not in (control.expect, *control.of.waive)
+            ]
         super().__init__(control.kernel, _cases(control.kernel, checks, scope), scope.has_gpu)
         self._is_red = False
         self._crashes = 0

@@ -53,7 +53,10 @@ class Selection:
                 raise NoVerdict(
                     f"--case: the selected kernels and checks have no case {case_id}; has the contract changed?"
                 )
-        if not any(ledger.jobs or set(ledger.kernel.waive) & set(scope.checks) for ledger in ledgers):
+        applies = {job.check for ledger in ledgers for job in ledger.jobs}.union(
+            *(each.kernel.waive for each in ledgers)
+        )
+        if not applies & set(scope.checks):
             raise NoVerdict(f"nothing is selected: {' '.join(self.narrowing())} applies to none of the kernels")
         if self.shard:
             kernels, controls = self.shard.part_of(kernels, controls)

@@ -95,6 +95,10 @@ def _syntax_error(file: Path, text: str, error: yaml.MarkedYAMLError) -> NoVerdi
     where = Location(file, index + 1)
     if "\t" in lines[index]:
         return where.error("YAML does not allow a tab here; use spaces")
+    if "\xa0" in "".join(lines[max(index - 1, 0) : index + 1]):
+        return where.error("there is a no-break space on this line or the one before; use plain spaces")
+    if lines[index].lstrip().startswith("```"):
+        return where.error("this is a Markdown fence, not YAML; remove the line")
     message = f"not valid YAML: {error.problem}"
     if error.context and error.context_mark:
         message += f" ({error.context} that starts on line {error.context_mark.line + 1})"

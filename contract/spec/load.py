@@ -78,6 +78,10 @@ def _paired(kernel: Kernel, entry: KernelEntry, kernels: dict[str, Kernel]) -> K
         if entry.is_inherited("same_as"):
             return kernel
         raise written.where.error(f"`{name}` is always the same as itself; name the other form")
+    if name not in kernels and entry.is_inherited("same_as"):
+        raise entry.own.where.error(
+            f"`{kernel.name}` inherits `same_as: {name}`, which is not in its set; name another, or add `same_as: null`"
+        )
     if name not in kernels:
         raise written.where.error(f"in the set `{kernel.set}`: {unknown('kernel', name, kernels)}")
     validate_pair(kernel, kernels[name], written)

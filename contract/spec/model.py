@@ -155,6 +155,10 @@ class Kernel:
         for tensor in self.tensors.values():
             if problem := tensor.problem_at(values):
                 return problem
+            if tensor.values.kind == "integers" and tensor.values.arguments[0](values) >= tensor.values.arguments[1](
+                values
+            ):
+                return f"the range of `{tensor.name}` is empty"
             if tensor.values.kind == "route":
                 slots, experts = slots_of(tensor, values), tensor.values.arguments[0].size(values)
                 if slots > experts:

@@ -28,7 +28,8 @@ def check_schema(document: Document) -> None:
     version = data.get("version", 1)
     if type(version) is not int or version != 1:
         raise document.at(("version",)).error(
-            f"this Kernelgate reads `version: 1`, and the file says {json.dumps(version)}; fix it, or upgrade"
+            f"this Kernelgate reads `version: 1`, and the file says {json.dumps(version)}; "
+            + ("remove the quotes" if version == "1" else "fix it, or upgrade")
         )
     try:
         schema.ContractFields.model_validate({key: data[key] for key in data if not key.startswith("x-")})

@@ -70,6 +70,8 @@ def _check_roles(kernel: Kernel, entry: KernelEntry) -> None:
 
 
 def _check_names_are_distinct(kernel: Kernel, entry: KernelEntry) -> None:
+    if ROWS in kernel.params:
+        raise entry["params"][ROWS].where.error("`rows` is a dim; give it in `shapes`")
     roles = {"module": "the launcher's module"}
     named = [(name, "a scalar of `skip`, `live` or `layout`", kernel.where) for name in kernel.extra_scalars]
     named += [(name, "a dim", entry["shapes"][0][name].where) for name in kernel.shapes[0]]
