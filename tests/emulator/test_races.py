@@ -130,3 +130,43 @@ def test_ordered_updates_of_a_global_word_do_not_race(entry, sums):
     y = np.zeros(2, np.int32)
     assert launch(cuda(UPDATES), 2, 64, entry=entry, y=y).faults == ()
     assert y.tolist() == sums
+
+
+LAST_BLOCK = """extern "C" __global__ void k(int* y, int* parts, unsigned* count) {
+  __shared__ bool is_last;
+  parts[blockIdx.x * blockDim.x + threadIdx.x] = 1;
+  BEFORE
+  if (threadIdx.x == 0) {
+    TICKET
+    is_last = ticket == gridDim.x - 1;
+  }
+  __syncthreads();
+  if (!is_last) return;
+  __threadfence();
+  for (int block = 0; block < gridDim.x; ++block) y[threadIdx.x] += parts[block * blockDim.x + threadIdx.x];
+}"""
+RELAXED_TICKET = "unsigned ticket = atomicAdd(count, 1);"
+RELEASING_TICKET = 'unsigned ticket; asm volatile("atom.acq_rel.gpu.add.u32 %0, [%1], 1;" : "=r"(ticket) : "l"(count));'
+
+
+@pytest.mark.parametrize("schedule", [0, 1, 2])
+@pytest.mark.parametrize(
+    ("before", "ticket", "races"),
+    [
+        ("__threadfence(); __syncthreads();", RELAXED_TICKET, False),
+        ("__syncthreads();", "__threadfence();" + RELAXED_TICKET, False),
+        ("__syncthreads();", RELEASING_TICKET, False),
+        ("__threadfence();", RELAXED_TICKET, True),
+        ("__syncthreads();", RELAXED_TICKET, True),
+        ("__syncthreads();", RELAXED_TICKET + "__threadfence();", True),
+        ("", RELEASING_TICKET, True),
+    ],
+)
+def test_a_block_releases_its_writes_before_it_signals(before, ticket, races, schedule):
+    source = LAST_BLOCK.replace("BEFORE", before).replace("TICKET", ticket)
+    y, parts, count = np.zeros(64, np.int32), np.zeros(3 * 64, np.int32), np.zeros(1, np.uint32)
+    faults = launch(cuda(source), 3, 64, settings={"schedule": schedule}, y=y, parts=parts, count=count).faults
+    assert {(fault.kind, "__threadfence" in fault.message) for fault in faults} == (
+        {("race", True)} if races else set()
+    )
+    assert (y == 3).all()

@@ -95,6 +95,8 @@ class Events:
         target = self._describe(thread, access >> state.SPACE_SHIFT & 7, address % (1 << 64))
         if event == state.RACE:
             problem = self._race(thread, rival)
+            if rival & races.OTHER_BLOCK and verb == "read":
+                problem += ", which needs __threadfence() and __syncthreads() before that block's atomic or flag"
         else:
             problem = {
                 state.OUT_OF_BOUNDS: "is out of bounds",

@@ -12,7 +12,7 @@ from ..ptx.flow import BasicBlock, basic_blocks, live_across
 from ..ptx.fusion import fusable_sums, fuse
 from ..ptx.guesses import mark_guesses
 from ..ptx.inline import flatten
-from ..ptx.pauses import insert_pauses
+from ..ptx.pauses import insert_pauses, may_await_blocks
 from ..ptx.syntax import Function, Instruction, Module
 from ..results import Unsupported
 from ..runtime.state import EXITED, OUT_OF_STEPS, Machine, Thread
@@ -56,6 +56,7 @@ def translate_entry(module: Module, entry: Function, variables: ModuleVariables,
     function.unseen_nans = unseen_nans(blocks)
     instructions = [instruction for block in blocks for instruction in block.instructions]
     function.has_fences = any(_FENCES & {item.name, *item.modifiers} for item in instructions)
+    function.awaits_blocks = may_await_blocks(instructions)
     function.loaded_addresses = {
         operand for item in instructions if item.name == "ld" for operand in item.operands[1:2]
     }

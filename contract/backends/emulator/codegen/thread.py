@@ -43,6 +43,7 @@ class ThreadCode:
         self.labels: dict[Label, str] = {}
         self.unseen_nans: set[Register] = set()
         self.has_fences = False
+        self.awaits_blocks = False
         self.loaded_addresses: set[Operand] = set()
         self.fuel, self.key = code.variable(S64), code.variable(S64)
         self.resume_labels: list[str] = []

@@ -10,7 +10,7 @@ from ..ptx.syntax import TYPE_BITS
 from ..runtime.state import READS, STRONG, WRITES
 from .arithmetic import Arithmetic
 from .floats import extreme_of
-from .memory import after_strong_read, before_access, ordering, vector_length
+from .memory import after_strong_read, before_access, before_strong_write, ordering, vector_length
 from .table import FLOATS, instruction
 
 _INTEGER_UPDATES: dict[str, Callable[..., Value]] = {
@@ -59,6 +59,7 @@ def atomic(op: Operation) -> None:
     operands = [[op.read(item, type) for item in op.items(first + index)] for index in range(arity)]
 
     before_access(op, order)
+    before_strong_write(op, address, space)
     pointer = pointer_to(op, address, space, count * size, READS | WRITES | STRONG)
     olds = [op.code.load(type, pointer, index * size) for index in range(count)]
     for index, (old, *values) in enumerate(zip(olds, *operands, strict=True)):

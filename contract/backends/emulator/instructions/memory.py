@@ -4,8 +4,9 @@ from ..addresses import GLOBAL, SHARED, generic_base
 from ..codegen.access import address_of, describe, pointer_to, stage, state_space
 from ..codegen.operation import Operation
 from ..llvm.values import BOOL, S64, U32, U64, Type, Value
-from ..ptx.syntax import Immediate, Negated, Register
+from ..ptx.syntax import Immediate, Negated, Operand, Register
 from ..runtime.copies import issue_copy, wait_for_copies
+from ..runtime.handovers import check_read, note_signal, note_write
 from ..runtime.races import acquire, publish
 from ..runtime.state import READS, STRONG, WRITES, Thread
 from ..runtime.updates import watch_update
@@ -36,6 +37,15 @@ def after_strong_read(op: Operation) -> None:
         op.function.call(acquire)
 
 
+def _may_hand_over(op: Operation, space: int | None) -> bool:
+    return op.function.awaits_blocks and space in (None, GLOBAL)
+
+
+def before_strong_write(op: Operation, address: Operand, space: int | None) -> None:
+    if _may_hand_over(op, space):
+        op.function.call(note_signal, address_of(op, address, space))
+
+
 def vector_length(op: Operation, operand: int, type: Type) -> int:
     count = int(op.option(("v2", "v4", "v8"), "v1")[1])
     if count != len(op.items(operand)) or count * type.bits > 128 or type == BOOL:
@@ -48,6 +58,8 @@ def load(op: Operation) -> None:
     order, space, type = ordering(op), state_space(op), op.type()
     count, size = vector_length(op, 0, type), type.bits // 8
     pointer = pointer_to(op, op.operands[1], space, count * size, READS | (STRONG if order else 0))
+    if _may_hand_over(op, space) and not order and "nc" not in op.instruction.modifiers:
+        op.function.call(check_read, address_of(op, op.operands[1], space), describe(op, space, count * size, READS))
     op.result(*(op.code.load(type, pointer, index * size) for index in range(count)))
     if order:
         after_strong_read(op)
@@ -64,6 +76,12 @@ def store(op: Operation) -> None:
         stage(op, values)
         address, access = address_of(op, op.operands[0], space), describe(op, space, count * size, WRITES)
         op.function.call(watch_update, address, pointer, access, int(op.function.has_fences))
+    if order:
+        before_strong_write(op, op.operands[0], space)
+    elif _may_hand_over(op, space):
+        stage(op, values)
+        address, access = address_of(op, op.operands[0], space), describe(op, space, count * size, WRITES)
+        op.function.call(note_write, address, pointer, access)
     for index, value in enumerate(values):
         op.code.store(value, pointer, index * size)
 

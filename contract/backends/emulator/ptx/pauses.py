@@ -24,6 +24,17 @@ def insert_pauses(blocks: list[BasicBlock]) -> None:
         block.instructions = rewritten
 
 
+def may_await_blocks(instructions: list[Instruction]) -> bool:
+    """Whether the kernel may learn how far another block has come, from a counter or a flag in global memory."""
+    used = {register for instruction in instructions for register in instruction.read()}
+    return any(
+        (item.name == "atom" or (item.name == "ld" and not _POLLING_LOADS.isdisjoint(item.modifiers)))
+        and not any(modifier.startswith(("shared", "local")) for modifier in item.modifiers)
+        and not used.isdisjoint(item.written())
+        for item in instructions
+    )
+
+
 def _is_lockstep(instruction: Instruction) -> bool:
     """Older code passes values through volatile shared memory, and counts on a warp's lanes keeping step."""
     return "volatile" in instruction.modifiers and not {"global", "local"} & set(instruction.modifiers)

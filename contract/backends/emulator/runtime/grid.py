@@ -34,6 +34,7 @@ def run_grid(machine: Machine) -> None:
         out_of_memory(machine)
     release(order.address)
     release(machine.updates.address)
+    release(machine.handovers.address)
     refuel(machine)
 
 

@@ -52,7 +52,7 @@ class Stop(Record):
 
 
 class Update(Record):
-    """A store that changed global memory (see `updates`)."""
+    """A store that changed global memory (see `updates` and `handovers`)."""
 
     target: int
     block: int
@@ -99,6 +99,7 @@ class Machine(Record):
     fault_counts: Bytes
     prints_left: int
     updates: Array[Update]
+    handovers: Array[Update]
 
 
 class Cell(Record):

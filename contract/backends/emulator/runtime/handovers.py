@@ -1,0 +1,62 @@
+"""Finds data that one block hands to another too early, as in a split-K whose last block adds up the parts.
+
+A block runs to its end here and its writes are visible at once, so the result would be right in every schedule. On a
+GPU a write is safe to read only if a fence, and for another warp's write a barrier, came between it and the atomic or
+volatile write that signals it. The table of writes may forget one but never invents one.
+"""
+
+from ..addresses import REGION_BITS
+from ..llvm.primitives import allocate
+from ..llvm.records import Array, Bytes, size_of
+from .memory import STAGED_OFFSET
+from .races import OTHER_BLOCK, THREAD_MASK, TIME_SHIFT, same_bytes, stamp_of
+from .state import LANES, RACE, SIZE_MASK, Thread, Update, fault
+from .updates import TABLE_SIZE
+
+WATCHED_BLOCKS = 4096
+
+
+def is_watched(thread: Thread, address: int) -> bool:
+    machine = thread.machine
+    if not machine.watch_shared or address >> REGION_BITS <= 0:
+        return False
+    if not machine.handovers.address:
+        machine.handovers = Array[Update](allocate(TABLE_SIZE * size_of(Update) + 8 * LANES * WATCHED_BLOCKS))
+    return machine.handovers.address != 0
+
+
+def released_by(thread: Thread, block: int) -> Array[int]:
+    """For each warp of a block, the time before which its writes are released; 0 until the block signals."""
+    return Array[int](thread.machine.handovers[TABLE_SIZE].address + 8 * LANES * block)
+
+
+def note_write(thread: Thread, address: int, host: int, access: int) -> None:
+    """Before a plain store whose value is staged."""
+    if not is_watched(thread, address) or host == thread.machine.stray:
+        return
+    write = thread.machine.handovers[address % TABLE_SIZE]
+    is_change = not same_bytes(Bytes(host), Bytes(thread.address + STAGED_OFFSET), 0, access & SIZE_MASK)
+    write.target = address if is_change and thread.block.number < WATCHED_BLOCKS else 0
+    write.block = thread.block.number
+    write.stamp = stamp_of(thread, access)
+
+
+def note_signal(thread: Thread, address: int) -> None:
+    """An atomic or volatile write."""
+    block = thread.block
+    if not is_watched(thread, address) or block.number >= WATCHED_BLOCKS:
+        return
+    released = released_by(thread, block.number)
+    for index in range(thread.machine.warp_count):
+        known = block.clock if index == thread.warp.index else max(block.barrier_time, thread.warp.knows[index])
+        released[index] = max(released[index], max(1, min(known, block.fence_time)))
+
+
+def check_read(thread: Thread, address: int, access: int) -> None:
+    if not is_watched(thread, address):
+        return
+    write = thread.machine.handovers[address % TABLE_SIZE]
+    if write.target == address and write.block != thread.block.number:
+        released = released_by(thread, write.block)[(write.stamp & THREAD_MASK) // LANES]
+        if released and write.stamp >> TIME_SHIFT >= released:
+            fault(thread, RACE, access, address, write.stamp | OTHER_BLOCK)
