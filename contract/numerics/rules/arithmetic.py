@@ -22,6 +22,7 @@ from .bounds import (
     never_finite,
     result,
     up,
+    whole_origin,
 )
 
 # A kernel may multiply factors in another order, underflow, and only then apply a factor as large as rsqrt(1e-12).
@@ -44,11 +45,14 @@ def _specials(
     b_hi: Array,
     b_wild: Array,
     is_sum: Array,
+    a_splits: Array,
+    b_splits: Array,
 ) -> tuple[Array, Array, Array]:
     """The ends and the flag of a sum or product whose operands may be non-finite."""
     nan = (np.isnan(a_lo) & ~a_wild) | (np.isnan(b_lo) & ~b_wild)
     opposed = ((a_hi == INF) & (b_lo == -INF)) | ((a_lo == -INF) & (b_hi == INF))
-    a_zero, b_zero = (a_lo <= 0) & (a_hi >= 0), (b_lo <= 0) & (b_hi >= 0)
+    # An infinite factor that is applied to each term of a sum may meet a zero, or both signs.
+    a_zero, b_zero = ((a_lo <= 0) & (a_hi >= 0)) | a_splits, ((b_lo <= 0) & (b_hi >= 0)) | b_splits
     annulled = (a_zero & ((b_lo == -INF) | (b_hi == INF))) | (b_zero & ((a_lo == -INF) | (a_hi == INF)))
     wild = (a_wild | b_wild | np.where(is_sum, opposed, annulled)) & ~nan
     lost = nan | (wild & (never_finite(a_lo, a_hi) | never_finite(b_lo, b_hi)))
@@ -58,7 +62,8 @@ def _specials(
 def _finished(lo: Array, hi: Array, a: Bounds, b: Bounds, is_sum: bool, **traits: object) -> Bounds:
     if a.tame and b.tame:
         return result(lo, hi, None, **traits)
-    return result(*_specials(lo, hi, a.lo, a.hi, a.flags, b.lo, b.hi, b.flags, np.bool_(is_sum)), **traits)
+    kinds = map(np.bool_, (is_sum, a.is_sum, b.is_sum))
+    return result(*_specials(lo, hi, a.lo, a.hi, a.flags, b.lo, b.hi, b.flags, *kinds), **traits)
 
 
 @fused
@@ -80,7 +85,7 @@ def add(a: Bounds, b: Bounds) -> Bounds:
     terms = a.terms + b.terms + 1.0 if counted else plus(a.terms, plus(b.terms, np.float64(1)))
     logistic = (a.origin == "exp" and b.number == 1) or (b.origin == "exp" and a.number == 1)
     lo, hi = _add(x.lo, x.hi, x.terms, y.lo, y.hi, y.terms)
-    loose = _finished(lo, hi, x, y, True, terms=terms, origin="1+exp" if logistic else "")
+    loose = _finished(lo, hi, x, y, True, terms=terms, origin="1+exp" if logistic else whole_origin([a, b]))
     if not (a.quantum and b.quantum):
         return loose
     value, spread, debt = _exact_sum(a.lo, a.hi, b.lo, b.hi, lo, hi)
@@ -111,6 +116,8 @@ def _scaled(a: Bounds, factor: float) -> Bounds:
         lo, hi = _scale(lo, hi, factor, 0.0 if size == 1 or (quantum and a.debt is not None) else UNDERFLOW)
     debt, bulk = (array if array is None or size == 1 else times(array, size) for array in (a.debt, a.bulk))
     traits = {"quantum": quantum, "debt": debt, "bulk": bulk, "terms": a.terms, "slack": a.slack}
+    keeps_origin = a.origin == "2^n" or (a.origin == "whole" and size >= 1)
+    traits |= {"scaled_sum": a.scaled_sum, "origin": a.origin if keeps_origin else ""}
     if size == 1:
         return made(lo, hi, a.wild, tame=a.tame, headroom=a.headroom, **traits)
     return result(lo, hi, a.wild, headroom=a.headroom, **traits)
@@ -128,10 +135,11 @@ def _multiply(a_lo: Array, a_hi: Array, b_lo: Array, b_hi: Array, loss: float) -
     return _underflowed(down(lo, loss), up(hi, loss), UNDERFLOW)
 
 
-def _product(a: Bounds, b: Bounds, loss: float) -> Bounds:
+def _product(a: Bounds, b: Bounds, loss: float, origin: str = "") -> Bounds:
     bulk = None if a.bulk is None and b.bulk is None else times(a.magnitude, b.magnitude)
     lo, hi = _multiply(a.lo, a.hi, b.lo, b.hi, loss)
-    return _finished(lo, hi, a, b, False, bulk=bulk, headroom=max(a.headroom, b.headroom))
+    traits = {"headroom": max(a.headroom, b.headroom), "scaled_sum": a.is_sum or b.is_sum, "origin": origin}
+    return _finished(lo, hi, a, b, False, bulk=bulk, **traits)
 
 
 @fused
@@ -154,7 +162,7 @@ def multiply(a: Bounds, b: Bounds) -> Bounds:
         if factor := _power_of_two(other):
             return _scaled(operand, factor)
     a, b = a.loose(), b.loose()
-    return _exact_where_possible(_product(a, b, 2 * U), a, b)
+    return _exact_where_possible(_product(a, b, 0.0 if "2^n" in (a.origin, b.origin) else 2 * U), a, b)
 
 
 @fused
@@ -186,7 +194,10 @@ def divide(a: Bounds, b: Bounds) -> Bounds:
         return _scaled(a, 1 / divisor)
     absolute = APPROXIMATE_SIGMOID if b.origin == "1+exp" and assumed().approximate_tanh else 0.0
     b = b.loose()
-    return _product(a.loose(), result(*_invert(b.lo, b.hi, b.flags, absolute)), 6 * U)
+    inverse = result(*_invert(b.lo, b.hi, b.flags, absolute))
+    if b.origin == "2^n":
+        return _product(a.loose(), inverse, 0.0, "2^n" if _power_of_two(a) else "")
+    return _product(a.loose(), inverse, 6 * U)
 
 
 @fused
@@ -198,4 +209,4 @@ def absolute(a: Bounds) -> Bounds:
     a = a.decoded()
     lo, hi = _absolute(a.lo, a.hi)
     ends = made(lo, lo if a.is_point else hi, tame=a.tame)
-    return replace(a, lo=ends.lo, hi=ends.hi, terms=0.0, origin="")
+    return replace(a, lo=ends.lo, hi=ends.hi, terms=0.0, origin="", scaled_sum=False)

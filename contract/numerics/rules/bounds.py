@@ -37,7 +37,8 @@ class Bounds:
     terms: Array | float = 0.0  # additions behind the value, any of which may also carry a later addend
     slack: float = 0.0  # relative rounding error of decoding, which a matmul's own margin covers
     headroom: float = 1.0  # how far block scales let a kernel's products be from the decoded ones
-    origin: str = ""  # "exp" or "1+exp", to recognise a sigmoid
+    origin: str = ""  # "exp" or "1+exp", to recognise a sigmoid; "whole" or "2^n" where the formula ensures that
+    scaled_sum: bool = False  # a sum times factors, which a kernel may have applied to each term
 
     @property
     def shape(self) -> Shape:
@@ -68,6 +69,10 @@ class Bounds:
         """The value, if this is one exactly known host scalar."""
         plain = self.is_point and self.tame and self.debt is None and not self.slack
         return float(self.lo) if plain and self.shape == () and not on_device(self.lo) else None
+
+    @property
+    def is_sum(self) -> bool:
+        return self.scaled_sum or type(self.terms) is not float or self.terms > 0
 
     def map(self, move: Callable[[Array], Array]) -> "Bounds":
         """Rearranges the elements."""
@@ -200,6 +205,13 @@ def common_quantum(operands: Sequence[Bounds]) -> float | None:
     return min(quanta) if len(quanta) == len(operands) else None
 
 
+def whole_origin(operands: Sequence[Bounds]) -> str:
+    """The origin of a sum of, or a choice among, these. Data that merely happens to be whole does not count."""
+    others = [operand.number for operand in operands if operand.origin != "whole"]
+    are_whole = all(number is not None and number.is_integer() for number in others)
+    return "whole" if are_whole and len(others) < len(operands) else ""
+
+
 def combine(operands: Sequence[Bounds], gather: Callable[[list[Array]], Array]) -> Bounds:
     """Bounds whose every element is an element of one operand, as `gather` chooses."""
     xp = module_of(*(operand.lo for operand in operands))
@@ -224,6 +236,7 @@ def combine(operands: Sequence[Bounds], gather: Callable[[list[Array]], Array]) 
         bulk=gathered_if_held("bulk", lambda operand: operand.magnitude),
         terms=max(terms) if all(type(count) is float for count in terms) else gathered(lambda operand: operand.terms),
         slack=operands[0].slack,
+        scaled_sum=any(operand.scaled_sum for operand in operands),
         headroom=max(operand.headroom for operand in operands),
     )
 
@@ -247,6 +260,7 @@ def keep_exact(loose: Bounds, value: Array, spread: Array, bulk: Array, debt: Ar
     if not found:
         return loose
     traits = {"quantum": quantum, "bulk": bulk, "terms": loose.terms, "headroom": loose.headroom}
+    traits |= {"origin": loose.origin, "scaled_sum": loose.scaled_sum}
     if found == math.prod(loose.shape):
         return made(value, value, debt=debt, tame=True, **traits)
     lo, hi, debt = _overlay(exact, value, debt, loose.lo, loose.hi)

@@ -48,7 +48,21 @@ def _exponential(to_natural: float) -> Rule:
     return rule
 
 
-exp, exp2 = _exponential(1.0), _exponential(math.log(2))
+exp, _inexact_exp2 = _exponential(1.0), _exponential(math.log(2))
+
+
+@fused
+def _two_to_the(lo: Array, hi: Array) -> tuple[Array, Array]:
+    least, most = np.exp2(np.where(lo == INF, lo, np.minimum(np.ceil(lo), 200.0))), np.exp2(np.floor(hi))
+    return np.where(least < TINY, 0.0, least), np.where(hi == -INF, 0.0, np.maximum(most, TINY))
+
+
+def exp2(a: Bounds) -> Bounds:
+    """Exact for a whole exponent, as in an e8m0 scale, so that a tie in what it scales stays a tie."""
+    if a.origin != "whole":
+        return _inexact_exp2(a)
+    a = a.loose()
+    return replace(_with_limits(_two_to_the(a.lo, a.hi), a, 0.0, 0.0), origin="2^n")
 
 
 @fused
@@ -177,7 +191,7 @@ def _stepwise(function: np.ufunc, limit: float = NAN) -> Rule:
         hi = lo if a.is_point else steps(a.hi)
         if a.wild is not None:
             lo, hi = _include(lo, hi, a.wild, -limit, limit)
-        return made(lo, hi, a.wild, tame=a.tame, quantum=1.0)
+        return made(lo, hi, a.wild, tame=a.tame, quantum=1.0, origin="whole")
 
     return rule
 
@@ -187,6 +201,8 @@ sign = _stepwise(np.sign, limit=1.0)
 
 
 def power(a: Bounds, exponent: Bounds) -> Bounds:
+    if a.number == 2 and exponent.origin == "whole":
+        return exp2(exponent)
     number = exponent.number
     if number is None or 2 * number != int(2 * number):
         return exp(multiply(exponent, log(a)))

@@ -2,13 +2,14 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
 from ..arrays import Array, on_device
 from ..fusion import count_true, fused
 from .arithmetic import absolute, negative
-from .bounds import INF, NAN, Bounds, combine, common_quantum, made, never_finite
+from .bounds import INF, NAN, Bounds, combine, common_quantum, made, never_finite, whole_origin
 
 
 @fused
@@ -52,7 +53,7 @@ def _as_number(mask: Array) -> Array:
 
 def _largest(operands: list[Bounds], pick: Callable[[list[Array]], Array], drops_nan: bool) -> Bounds:
     operands = [operand.decoded() for operand in operands]
-    traits = {"quantum": common_quantum(operands)}
+    traits: dict[str, Any] = {"quantum": common_quantum(operands), "origin": whole_origin(operands)}
     if any(operand.debt is not None for operand in operands):
         traits |= {"debt": pick([a.owed for a in operands]), "bulk": pick([a.magnitude for a in operands])}
     if all(operand.tame for operand in operands):
@@ -196,6 +197,7 @@ def where(condition: Bounds, a: Bounds, b: Bounds) -> Bounds:
         name: larger(getattr(x, name), getattr(y, name)) for name in ("debt", "bulk") if getattr(x, name) is not None
     }
     terms = x.terms if type(x.terms) is float else larger(x.terms, y.terms)
+    carried |= {"origin": whole_origin([a, b]), "scaled_sum": x.scaled_sum}
     return made(lo, hi, wild, quantum=x.quantum, terms=terms, headroom=x.headroom, **carried)
 
 

@@ -122,4 +122,4 @@ def mean(a: Bounds, lost_degrees: int = 0) -> Bounds:
     count = a.shape[-1]
     whole = _summed(a, add_up, np.float64(count))
     lo, hi = _mean(whole.lo, whole.hi, np.float64(count - lost_degrees), float(count))
-    return made(lo, hi, whole.wild)
+    return made(lo, hi, whole.wild, scaled_sum=True)
