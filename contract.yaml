@@ -41,7 +41,7 @@ sets:
         inputs:
           x: bf16[rows, k]
           w: nvfp4[experts, 2 * n, k]
-          ids: &ids i32[rows, slots] = route(experts)
+          ids: &ids i32[rows, slots] = route(experts, ignored=true)
         outputs:
           y: bf16[rows, slots, n]
         scratch: *items-of-16
@@ -452,7 +452,7 @@ sets:
         inputs:
           x: bf16[rows, k]
           w: nvfp4[experts, 2 * n, k]
-          ids: *ids
+          ids: i32[rows, slots] = route(experts)
         outputs:
           y: bf16[rows, slots, n]
         scratch:
@@ -502,7 +502,7 @@ sets:
           x: bf16[rows, hidden]
           w_gate_up: nvfp4[experts, 2 * inner, hidden]
           w_down: nvfp4[experts, hidden, inner]
-          ids: *ids
+          ids: i32[rows, slots] = route(experts)
           weights: *router-weights
         outputs:
           y: f32[rows, hidden]
@@ -691,3 +691,60 @@ sets:
         expect: wide
         by: crash
         replace: {"y[pair * n + column]": "y[int(pair * n + column)]"}
+
+# Mutants that are no bugs, for `kernelgate mutate`.
+equivalent:
+  - file: kernels/decode_form.cuh
+    reason: how far ahead the loads run changes only the speed
+    replace: {"kChunksAhead = 4": ["kChunksAhead = 3", "kChunksAhead = 5"]}
+  - file: kernels/decode_form.cuh
+    reason: the extra pass of the loop is stopped by the test inside it
+    replace:
+      "first < chunks": "first <= chunks"
+      "tile < kTiles; ++tile)\n          if": "tile <= kTiles; ++tile) if"
+      "tile < kTiles; ++tile) {": "tile <= kTiles; ++tile) {"
+  - file: kernels/decode_form.cuh
+    reason: &idle-work the test only saves work, whose sums are never stored
+    replace: {"tile * kQuads < count": ["tile * kQuads <= count", "true"]}
+  - file: kernels/prompt_form.cuh
+    reason: *idle-work
+    replace:
+      "block_line + warp_line >= matmul.lines()":
+        ["block_line + warp_line > matmul.lines()", "block_line - warp_line >= matmul.lines()", "false"]
+      "tile * kQuads >= count": ["tile * kQuads > count", "false"]
+  - file: kernels/prompt_form.cuh
+    reason: another depth of the pipeline, a chunk copied twice or an earlier wait changes only the speed
+    replace:
+      "kStages = 3": ["kStages = 2", "kStages = 4"]
+      "chunk < kStages - 1": ["chunk <= kStages - 1", "chunk < kStages - 0"]
+      "<kStages - 2>": "<kStages - 3>"
+  - file: kernels/prompt_form.cuh
+    reason: the extra element is never used
+    replace: {"sums[kTiles][2]": "sums[kTiles][3]"}
+  - file: kernels/routing_plan.cuh
+    reason: any threads may store the zero, as long as one does
+    replace: {"thread == 0": ["thread == 1", "thread != 0", "true"]}
+  - file: kernels/arithmetic.cuh
+    reason: at the limit both branches give the same value, and a zero is squared before its sign could show
+    replace: {"value < low": "value <= low", "value > high": "value >= high"}
+  - file: kernels/narrow_floats.cuh
+    reason: the sign of a zero weight is lost in the tensor core's sum
+    replace: {"0x80008000": "0x80000000"}
+  - file: kernels/narrow_floats.cuh
+    reason: the code's own bits set the exponent bit that this drops, so it is the same NaN
+    replace: {"* 0xff;": "* 0xfe;"}
+  - file: kernels/narrow_floats.cuh
+    reason: &unselected the selector never picks a byte of that operand
+    replace: {"__byte_perm(0x8000, 0,": "__byte_perm(0x8000, 1,"}
+  - file: kernels/nvfp4_experts.cu
+    reason: *unselected
+    replace: {"[step % 2], 0,": "[step % 2], 1,"}
+  - file: kernels/gguf_blocks.cuh
+    reason: j is group % 4, and this branch has group < 4
+    replace: {"? scales[j] & 63": "? scales[group] & 63"}
+  - file: kernels/quantize_q8_1.cu
+    reason: every lane of the group holds the same header, and stores the same bytes
+    replace: {"index % kGroupWords == 0": "true"}
+  - file: kernels/fused_matvec.cu
+    reason: every lane of the warp holds the same sum, and stores the same bytes
+    replace: {"threadIdx.x == 0": ["threadIdx.x != 0", "threadIdx.x == 1"]}

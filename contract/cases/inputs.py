@@ -144,7 +144,8 @@ def _pool_shape(shape: Shape) -> Shape:
 def _recipe(kernel: Kernel, tensor: Tensor, case: Case) -> tuple[str, Maker]:
     """The text that seeds the tensor, and the function that makes it at a shape."""
     values, kind = case.values, tensor.values.kind
-    arguments = [argument(values) for argument in tensor.values.expressions]
+    arguments = [argument(values) for argument in tensor.values.arguments]
+    arguments += [each(values) for key, each in tensor.values.options if key in ("first", "total")]
     detail: object = (kind, arguments, case.variant if case.pattern in ("huge", "nonfinite") else 0)
     make: Maker
     if tensor.name == kernel.live:

@@ -154,6 +154,10 @@ _LADDER: list[Rung] = [
     lambda vector, format: np.where(_one_of(vector), vector, 0),
     lambda vector, format: np.where(_one_of(vector), _times(2.0**12)(vector, format), vector),
     _same_sign(2),
+    # Below the -1e4 and -65504 that stand for a masked value, and not so large that rounding hides an exponential.
+    _same_sign(-(2.0**18)),
+    _same_sign(2.0**18),
+    _same_sign(-(2.0**24)),
 ]
 LADDER_RUNGS = len(_LADDER)
 

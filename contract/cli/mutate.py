@@ -32,6 +32,7 @@ def mutate(
     seed: options.Seed = 0,
     jobs: options.Jobs = None,
     timeout: options.Timeout = None,
+    sanitize: options.Sanitize = False,
     scheduler: options.Scheduler = None,
     compare_usual: Annotated[
         bool, typer.Option("--compare-usual", help="Also count what one shape with a fixed tolerance would catch.")
@@ -45,7 +46,7 @@ def mutate(
     check_writable([json], None)
     file, is_bundled = find_contract(contract)
     loaded = load_finished(file)
-    selection = Selection(tuple(sets or ()), tuple(only or ()), tuple(checks or ()))
+    selection = Selection(tuple(sets or ()), tuple(only or ()), tuple(checks or ()), sanitize=sanitize)
     set_names = list(dict.fromkeys(kernel.set for kernel in selection.subjects(loaded)[0]))
     display, heading = open_display(), f"Mutating {'the bundled ' * is_bundled}{short_path(file)}"
     if scheduler:

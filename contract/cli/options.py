@@ -37,3 +37,6 @@ Markdown = Annotated[
     Path | None, typer.Option("--markdown", metavar="FILE", help="Write a receipt for a pull request.")
 ]
 Junit = Annotated[Path | None, typer.Option("--junit", metavar="FILE", help="Write the report as JUnit XML.")]
+Sanitize = Annotated[
+    bool, typer.Option("--sanitize", help="On a GPU, run the small cases under compute-sanitizer too.")
+]

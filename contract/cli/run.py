@@ -35,9 +35,7 @@ def run(
     seed: options.Seed = 0,
     jobs: options.Jobs = None,
     timeout: options.Timeout = None,
-    sanitize: Annotated[
-        bool, typer.Option("--sanitize", help="On a GPU, run the small cases under compute-sanitizer too.")
-    ] = False,
+    sanitize: options.Sanitize = False,
     reproducers: Annotated[
         str, typer.Option(metavar="FOLDER", help="Where to save each failing kernel's smallest case; '' for nowhere.")
     ] = str(DEFAULT_FOLDER),

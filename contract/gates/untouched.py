@@ -23,12 +23,16 @@ LARGE_BYTE = 0x5A
 MORE_FILLS = (0xDA, 0x00)
 """A large negative number and zero, for `fminf` and for flags."""
 MAX_SERVED_SKIP_BYTES = 64 << 20
+IGNORED = "with some ids of -1"
 
 
 def skip_cases(shapes: Shapes) -> list[Case]:
     kernel = shapes.kernel
+    ignores = kernel.route is not None and kernel.route.values.option("ignored", shapes.first.values, 0)
+    bases = [*(shapes.with_rows(case, max(case.rows, 19)) for case in shapes.main), *shapes.options] if ignores else []
+    cases = [case.but(twist=IGNORED) for case in bases]
     if not kernel.skip:
-        return []
+        return cases
 
     def skipping(case: Case, routing: str, share: float) -> Case:
         return case.but(routing=routing, skip=round(share * (kernel.experts(case.values) - 1)))
@@ -36,7 +40,6 @@ def skip_cases(shapes: Shapes) -> list[Case]:
     def output_bytes(case: Case) -> int:
         return sum(sum(tensor.part_bytes(case.values).values()) for tensor in kernel.outputs.values())
 
-    cases = []
     for case in shapes.main:
         cases += [skipping(case, "often", share) for share in (0, 0.5, 1)] + [skipping(case, "shared", 1)]
     cases += [skipping(shapes.with_rows(shapes.first, rows), "shared", 1) for rows in (1, 2, 300)]
@@ -45,6 +48,8 @@ def skip_cases(shapes: Shapes) -> list[Case]:
 
 
 def skip(harness: Harness) -> bool:
+    if harness.case.twist:
+        return _ignores_unrouted_rows(harness)
     inputs = harness.inputs()
     expert = harness.case.skip + harness.kernel.first_expert(inputs.values)
     plain = _on_host(harness.run(inputs))
@@ -57,11 +62,27 @@ def skip(harness: Harness) -> bool:
             if ids is None:
                 _require_other_rows_unchanged(harness, inputs, name, got, plain)
             else:
-                _require_left_alone(inputs, name, got[name], ids == expert, expert, fill)
+                _require_left_alone(inputs, name, got[name], ids == expert, f"the skipped expert {expert}", fill)
                 if fill == NAN_BYTE:
                     wanted = {name: _spliced(plain[name], got[name], ids == expert)}
                     require_same(harness, inputs, {name: got[name]}, wanted, f"with skip={expert}", "without skip")
     return any(routed_ids(tensor, inputs) is not None for tensor in harness.kernel.outputs.values())
+
+
+def _ignores_unrouted_rows(harness: Harness) -> bool:
+    """An id of -1 is a skipped expert by another name."""
+    inputs, route = harness.inputs(), harness.kernel.route
+    assert route is not None
+    ids = inputs.tensors[route.name].decode()
+    ids.flat[::3] = -1
+    padded = inputs.but(**{route.name: route.format.encode(ids)})
+    plain, got = harness.run(inputs), harness.run(padded, Conditions(fill=LARGE_BYTE))
+    routed = [name for name, tensor in harness.kernel.outputs.items() if routed_ids(tensor, inputs) is not None]
+    for name in routed:
+        _require_left_alone(padded, name, got[name], ids.ravel() == -1, "an id of -1", LARGE_BYTE)
+        wanted = {name: _spliced(plain[name], got[name], ids.ravel() == -1)}
+        require_same(harness, padded, {name: got[name]}, wanted, "when other ids are -1", "when none is")
+    return bool(routed)
 
 
 def _on_host(outputs: Tensors) -> Tensors:
@@ -90,9 +111,7 @@ def _spliced(base: Encoded, patch: Encoded, is_skipped: np.ndarray) -> Encoded:
     return replace(base, parts=parts)
 
 
-def _require_left_alone(
-    inputs: Inputs, name: str, got: Encoded, is_skipped: np.ndarray, expert: int, fill: int
-) -> None:
+def _require_left_alone(inputs: Inputs, name: str, got: Encoded, is_skipped: np.ndarray, owner: str, fill: int) -> None:
     tensor = inputs.kernel.outputs[name]
     for part, bits in got.parts.items():
         if name in inputs.tensors:
@@ -103,7 +122,7 @@ def _require_left_alone(
         if wrong.any():
             index = first_index(wrong)
             raise Violation(
-                f"{element_name(buffer_name(name, part), index)} belongs to the skipped expert {expert}, "
+                f"{element_name(buffer_name(name, part), index)} belongs to {owner}, "
                 f"and was overwritten with {shown(got, part, index)}\n{describe_pattern(wrong, tensor, inputs)}",
                 picture=draw_picture(wrong),
             )

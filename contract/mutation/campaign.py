@@ -16,6 +16,7 @@ from contract.report.mutants import TriedMutant, missed_text
 from contract.report.results import Report
 from contract.runner.ledger import Job, Scope
 from contract.runner.pool import Pool, Script
+from contract.runner.sanitizer import find_sanitizer
 from contract.runner.shards import Shard
 from contract.spec.model import Kernel
 
@@ -23,6 +24,8 @@ BASELINE = "the clean baseline"
 
 
 def mutate(run: Run, display: Display, sample: int | None, compare_usual: bool) -> list[TriedMutant]:
+    if run.selection.sanitize and run.machine.backend == "cuda" and not find_sanitizer():
+        raise NoVerdict("--sanitize needs compute-sanitizer, which is not installed")
     Listed(run.contract.equivalents)  # a stale entry is better found before the baseline than after it
     journal = _journal(run, compare_usual, None)
     if BASELINE not in journal.fates:
@@ -81,7 +84,9 @@ def _mutable(run: Run) -> list[Kernel]:
 
 
 def _scope(run: Run) -> Scope:
-    return Scope(run.selection.checks or tuple(CHECKS), run.seed, run.machine.backend == "cuda")
+    return Scope(
+        run.selection.checks or tuple(CHECKS), run.seed, run.machine.backend == "cuda", sanitize=run.selection.sanitize
+    )
 
 
 def _journal(run: Run, compare_usual: bool, shard: Shard | None) -> Journal:

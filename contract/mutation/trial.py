@@ -12,6 +12,7 @@ from contract.gates.table import CHECKS, CODE, STEPS, USUAL
 from contract.mutation.mutants import Mutant
 from contract.runner.ledger import Job, Scope
 from contract.runner.pool import Script
+from contract.runner.sanitizer import SANITIZED
 from contract.spec.model import Kernel
 
 CHEAPEST_FIRST = (
@@ -60,7 +61,9 @@ def try_mutant(mutant: Mutant, baseline: Baseline) -> Script[Fate]:
             break
     if not changed:
         return Fate("equivalent", "it compiles to the same code")
-    rest = [(clean, "small") for clean in list(changed)[1:]] + [(clean, "large") for clean in changed]
+    rest = [(clean, "small") for clean in list(changed)[1:]] + [
+        (clean, stage) for stage in ("sanitized", "large") for clean in changed
+    ]
     for clean, stage in () if fate else rest:
         if fate := (yield from _first_red(changed[clean], _jobs(clean, baseline.scope, stage), baseline.scope)):
             break
@@ -116,6 +119,9 @@ def _jobs(kernel: Kernel, scope: Scope, stage: str) -> list[Job]:
     if stage == "large":
         return [job for job in jobs if job.needs_gpu and scope.has_gpu]
     small = [job for job in jobs if not job.needs_gpu]
+    if stage == "sanitized":
+        guarded = small if scope.sanitize and scope.has_gpu else []
+        return [Job(0, job.check, job.case.but(twist=SANITIZED)) for job in guarded if job.check == "guards"]
     return small[:GLANCE_CASES] if stage == "glance" else small[GLANCE_CASES:]
 
 

@@ -37,6 +37,7 @@ def serve() -> None:
             outcome = examine(workshop, kernel, check, case)
             sys.stdout.flush()
             connection.send(("last" if workshop.is_spent else "outcome", outcome))
+        os._exit(0)  # with the context lost, every object's clean-up would print an error
     except (EOFError, ConnectionError):
         pass
     except NoVerdict as error:

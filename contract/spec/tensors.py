@@ -20,7 +20,7 @@ MAX_RANK = 8
 
 _DECLARATION = re.compile(r"\s*([\w.]+)\s*\[(.*?)\]\s*(?:=(.*))?", re.S)
 _STORED = re.compile(r"(.+?\.(?:npy|safetensors|gguf|safetensors\.index\.json))\s*(?::\s*(.+))?")
-_ROUTE_OPTIONS = ("duplicates", "unrouted", "first", "total")
+_ROUTE_OPTIONS = ("duplicates", "unrouted", "ignored", "first", "total")
 _DOMAIN_ARGUMENTS = {"normal": "mean, sigma", "uniform": "lo, hi", "integers": "lo, hi", "route": "experts"}
 
 

@@ -104,6 +104,7 @@ FAULTS = {
         routed("if (slot && ids[row * slots] == expert) continue;", ", duplicates=true"),
     ),
     "-1 taken for expert 0": ("bound", routed("expert = max(expert, 0);", ", unrouted=true")),
+    "-1 is not left alone": ("skip", routed("expert = max(expert, 0);", ", ignored=true")),
     "the shard's end is inclusive": (
         "bound",
         routed("if (expert < 0 || expert > experts) continue; expert %= experts;", ", first=first, total=32", first=16),

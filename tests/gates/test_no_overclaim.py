@@ -25,6 +25,22 @@ extern "C" __global__ void scale(const float* x, const float* w, float* y, int n
 }
 """
 
+SOFTMAX = """
+extern "C" __global__ void scale(const float* x, const float* w, float* y, int n) {
+  x += (size_t)blockIdx.x * n;
+  float most = -1e4f, sum = 0;
+  for (int i = 0; i < n; ++i) most = fmaxf(most, x[i] * 0.3f);
+  for (int i = 0; i < n; ++i) sum += expf(x[i] * 0.3f - most);
+  for (int i = threadIdx.x; i < n; i += 4) y[(size_t)blockIdx.x * n + i] = expf(x[i] * 0.3f - most) / sum;
+}
+"""
+SOFTMAX_PY = """
+import numpy as np
+def scale(x):
+    e = np.exp(x * 0.3 - (x * 0.3).max(-1, keepdims=True))
+    return e / e.sum(-1, keepdims=True)
+"""
+
 # The check, the status that it must get, the kernel's fields, and its files.
 CASES = {
     "an option drops its tail": (
@@ -111,6 +127,12 @@ CASES = {
             "reference.py": "import numpy as np\ndef scale(x, w, rows):\n    return x * w, np.full(rows, 2)\n",
             "rule.py": "def rule(w, at):\n    assert w[at].ndim == 1\n",
         },
+    ),
+    "a running maximum starts at a finite sentinel": (
+        "extremes",
+        "fail",
+        {},
+        {"kernel.cu": SOFTMAX, "reference.py": SOFTMAX_PY},
     ),
     "row 0 stands in for a missing one": (
         "nonfinite",

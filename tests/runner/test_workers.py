@@ -36,6 +36,7 @@ def test_the_run_goes_on_after_a_kernel_that_dies(tmp_path, backend, source, wor
     assert [kernel["status"] for kernel in ran.report["kernels"]] == ["fail", "pass"], ran
     assert ran.code == 1
     assert words in ran.stdout
+    assert "Traceback" not in ran.stderr
 
 
 @pytest.mark.parametrize(
