@@ -746,5 +746,11 @@ equivalent:
     reason: every lane of the group holds the same header, and stores the same bytes
     replace: {"index % kGroupWords == 0": "true"}
   - file: kernels/fused_matvec.cu
-    reason: every lane of the warp holds the same sum, and stores the same bytes
+    reason: &same-bytes every lane of the warp holds the same sum, and stores the same bytes
     replace: {"threadIdx.x == 0": ["threadIdx.x != 0", "threadIdx.x == 1"]}
+  - file: kernels/routed_matvec.cu
+    reason: *same-bytes
+    replace: {"threadIdx.x == 0": ["threadIdx.x != 0", "threadIdx.x == 1"]}
+  - file: kernels/gguf_blocks.cuh
+    reason: for a scale code of 2 both branches give the same bits
+    replace: {"e < 2 ?": "e <= 2 ?"}
