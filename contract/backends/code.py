@@ -13,6 +13,7 @@ _DEBUG_SECTIONS = re.compile(r"\.section\s+\.debug[^}]*\}")
 # Names in an unnamed namespace carry a hash of the file.
 _PRIVATE_NAME = re.compile(r"(_GLOBAL__N_|_INTERNAL)_[0-9a-f]{8}(_\w+?_)[0-9a-f]{8}")
 _FUNCTION = re.compile(r"^[.\w \t]*\.(?:entry|func)\s+(?:\([^)]*\)\s*)?([\w$]+)[^;{]*\{(.*?)^\}", re.M | re.S)
+_VARIABLE = re.compile(r"^(?:\.\w+\s+)*\.global\s+\.align\s+\d+\s+\.\w+\s+([\w$]+)[^;]*;", re.M)
 _CODE_SECTIONS = (b".text", b".nv.constant", b".nv.global", b".nv.shared", b".nv.info")
 _NO_BITS = 8
 
@@ -29,7 +30,10 @@ class Code:
 
 def describe_code(binary: Binary) -> Code:
     ptx = binary.compiled.ptx
-    bare = _PRIVATE_NAME.sub(r"\1\2", " ".join(_DEBUG.sub("", _DEBUG_SECTIONS.sub("", ptx)).split()))
+    code = _DEBUG.sub("", _DEBUG_SECTIONS.sub("", ptx))
+    # NVRTC emits every static constant as a variable, also those of types that the entries never use.
+    used = _VARIABLE.sub(lambda match: match[0] if code.count(match[1]) > 1 else "", code)
+    bare = _PRIVATE_NAME.sub(r"\1\2", " ".join(used.split()))
     return Code(hashlib.sha256(bare.encode()).hexdigest(), _machine_code(binary.compiled.cubin), _lines(binary))
 
 

@@ -6,6 +6,7 @@ from contract.backends.code import describe_code
 from contract.backends.modules import build_module
 from contract.mutation.mutants import list_mutants, sampled
 from contract.spec.load import load_contract
+from contract.spec.sources import read_source
 from tests.support import write_project
 
 SOURCE = """
@@ -87,3 +88,13 @@ def test_only_compiled_behaviour_is_changed(mutants):
 def test_a_sample_follows_its_seed(mutants):
     assert sampled(mutants, 10, 1) == sampled(mutants, 10, 1) != sampled(mutants, 10, 2)
     assert set(sampled(mutants, 5, 1)) < set(sampled(mutants, 10, 1))
+
+
+def test_a_constant_that_no_entry_reads_is_not_part_of_the_code(tmp_path):
+    def code(unused, used):
+        source = f"struct A {{ static constexpr int n = {unused}; }};\n__device__ int b = {used};\n"
+        (tmp_path / "k.cu").write_text(source + "__global__ void k(int* y) { *y = b; }")
+        return describe_code(build_module(read_source(tmp_path / "k.cu"), ["k"], "sm_90"))
+
+    assert code(8, 1).is_same_as(code(7, 1))
+    assert not code(8, 1).is_same_as(code(8, 2))
