@@ -123,7 +123,7 @@ def test_a_failure_says_which_option_combinations_fail(tmp_path):
     launch = {"entry": "scale", "grid": "rows", "block": 4, "args": "x, w, y, n, a, b"}
     write_project(tmp_path, {"k": {"launch": launch, "params": {"a": [1, 2], "b": [0, 3]}}}, files=files)
     message = run(tmp_path, checks=["bound"]).message("k", "bound")
-    assert "1 of 4 option combinations fail:\n  a=2, b=3 (rows=2, 19)\n3 of 4 option combinations pass:" in message
+    assert "1 of 4 option combinations fail:\n  a=2, b=3 (rows=2, 3, 19)\n3 of 4 option combinations pass" in message
 
 
 def test_a_launcher_that_serves_small_batches_still_meets_the_extremes(tmp_path):
