@@ -5,17 +5,17 @@ import numbers
 from collections.abc import Callable
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 from contract.backends.entries import Entry, Parameter
 from contract.backends.launches import Launch, Parts, View
+from contract.numerics.arrays import dtype_named
 
 AddressOf = Callable[[View], int]
 
 _FLOAT_TYPES = {
-    ("float", 4): np.float32, ("float", 8): np.float64, ("bits", 4): np.float32, ("bits", 8): np.float64,
-    ("float", 2): np.float16, ("half", 2): np.float16, ("bfloat16", 2): ml_dtypes.bfloat16,
+    ("float", 4): "float32", ("float", 8): "float64", ("bits", 4): "float32", ("bits", 8): "float64",
+    ("float", 2): "float16", ("half", 2): "float16", ("bfloat16", 2): "bfloat16",
 }  # fmt: skip
 
 
@@ -91,9 +91,9 @@ def _pointer(view: View | None, address_of: AddressOf) -> bytes:
     return (0 if view is None else address_of(view)).to_bytes(8, "little")
 
 
-def _float(value: float, dtype: Any) -> bytes:
+def _float(value: float, dtype: str) -> bytes:
     with np.errstate(over="ignore"):
-        stored = np.array(value).astype(dtype)
+        stored = np.array(value).astype(dtype_named(dtype))
     if math.isfinite(value) and not math.isfinite(float(stored)):
         raise DoesNotFit(f"and {value!r} does not fit in it")
     return stored.tobytes()
@@ -126,7 +126,7 @@ def _struct(value: Any, address_of: AddressOf) -> tuple[bytes, int]:
     if isinstance(value, bytes | bool):
         return (value if isinstance(value, bytes) else bytes([value])), 1
     if isinstance(value, int | float):
-        return (_float(value, np.float32) if isinstance(value, float) else _integer(value, Parameter("bits", 4))), 4
+        return (_float(value, "float32") if isinstance(value, float) else _integer(value, Parameter("bits", 4))), 4
     raise WrongArguments(
         f"and it cannot hold {_each_part(value) + ' as one field' if isinstance(value, Parts) else value!r}"
     )

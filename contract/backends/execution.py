@@ -33,6 +33,7 @@ class Executor:
             with contextlib.suppress(Refused, LaunchRefused):
                 self._entries |= {launch.entry: launch.where for launch in self._plan(values)}
         self._modules: dict[str, Binary | CompileFailed] = {}
+        self._launchable: set[str] = set()
 
     @property
     def on_gpu(self) -> bool:
@@ -72,6 +73,12 @@ class Executor:
             ):
                 raise LaunchRefused(f"{launch} {f'does not fit {target}' if target else 'was refused'}: {reason}")
         return launches
+
+    def require_launchable(self, values: Values) -> None:
+        """Saves making inputs that would be refused. Each run still asks the launcher, which may change its mind."""
+        if repr(values) not in self._launchable:
+            self.rehearse(values)
+            self._launchable.add(repr(values))
 
     def run(
         self, values: Values, inputs: Tensors, conditions: Conditions, seen: list[Sighting], *, large: bool

@@ -63,7 +63,7 @@ class Harness:
 
     def inputs(self, case: Case | None = None) -> Inputs:
         case = case or self.case
-        self.executor.rehearse(case.values)
+        self.executor.require_launchable(case.values)
         if case.is_large:
             self.workshop.has_large = True
             if case.needs_gpu and not self.executor.on_gpu:

@@ -1,5 +1,6 @@
 """Host and device arrays. Data decides where work runs, and CuPy is never imported unless the data is CuPy's."""
 
+import importlib
 import math
 import sys
 from typing import Any
@@ -12,6 +13,11 @@ Shape = tuple[int, ...]
 # The most float64 elements that one array may hold: 1 GiB on the host, 4 GiB on the device.
 HOST_ELEMENTS = 1 << 27
 DEVICE_ELEMENTS = 1 << 29
+
+
+def dtype_named(name: str) -> np.dtype:
+    """One of NumPy's, or of ml_dtypes', which takes most of a second to import and is seldom needed."""
+    return np.dtype(getattr(np, name, None) or getattr(importlib.import_module("ml_dtypes"), name))
 
 
 def on_device(array: object) -> bool:

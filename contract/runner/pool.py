@@ -116,8 +116,8 @@ class Pool:
         if not slots:
             return
         workers = [self._workers[slot] for slot in slots]
-        soonest = min(worker.deadline for worker in workers)
+        soonest = min(worker.next_look for worker in workers)
         ready = wait([worker.connection for worker in workers], max(0.0, soonest - time.monotonic()))
         for slot, worker in zip(slots, workers, strict=True):
-            if (worker.connection in ready or time.monotonic() > worker.deadline) and (outcome := worker.poll()):
+            if (worker.connection in ready or time.monotonic() > worker.next_look) and (outcome := worker.poll()):
                 yield slot, outcome

@@ -14,6 +14,7 @@ from multiprocessing.connection import Connection
 from contract.backends.probe import Machine
 from contract.gates.findings import Finding, Outcome
 from contract.runner.ledger import Job
+from contract.runner.notice import LaunchNotice
 from contract.runner.sanitizer import Sanitizer
 from contract.spec.model import Kernel
 
@@ -33,6 +34,7 @@ class Worker:
         self.sanitizer = Sanitizer() if is_sanitized else None
         wrapper = self.sanitizer.command if self.sanitizer else []
         ours, theirs = socket.socketpair()
+        self.connection = Connection(ours.detach())
         with theirs:
             # In its own session, so that Ctrl-C reaches only the parent. Whatever it prints goes to stderr,
             # which keeps SUMMARY the last line of stdout.
@@ -43,29 +45,27 @@ class Worker:
                 env={**_ONE_THREAD, **os.environ},
                 start_new_session=True,
             )
-        self.connection = Connection(ours.detach())
+            self._notice = LaunchNotice.sent_over(self.connection, self._process.pid)
         self._send((machine, is_sanitized))
         self.kernel: Kernel | None = None
         self.job: Job | None = None
-        self.deadline = math.inf
+        self.next_look = math.inf
+        """The soonest that its time can be up."""
         self.is_alive = True
-        self._launch: str | None = None
 
     def start(self, kernel: Kernel, job: Job) -> None:
+        self._notice.post(None)
         self._send((None if kernel is self.kernel else kernel, job.check, job.case))
         self.kernel, self.job = kernel, job
-        self._note_launch(None)
+        self.next_look = time.monotonic() + self._launch_seconds()
 
     def poll(self) -> Outcome | None:
         """The job's outcome, if it has one by now."""
         try:
-            while self.connection.poll():
+            if self.connection.poll():
                 kind, content = self.connection.recv()
                 if kind == "error":
                     return Outcome("error", content + self._last_words())
-                if kind == "launch":
-                    self._note_launch(content)
-                    continue
                 if kind == "last":
                     more = self._last_words()
                     cause = "result" if "Invalid" in more else None  # the sanitizer stopped it at a stray access
@@ -77,9 +77,14 @@ class Worker:
         except (EOFError, ConnectionError):
             with contextlib.suppress(subprocess.TimeoutExpired):
                 self._process.wait(5)
-            return self._ended("crash", f"crashed its process ({_exit_reason(self._process.returncode)})")
-        if time.monotonic() > self.deadline:
-            return self._ended("timeout", f"did not finish in {self._allowed_seconds():g} s (see --timeout)")
+            how = f"crashed its process ({_exit_reason(self._process.returncode)})"
+            return self._ended(self._notice.read()[0], "crash", how)
+        now = time.monotonic()
+        launch, since = self._notice.read()
+        allowed = self._launch_seconds() if launch else max(OTHER_WORK_SECONDS, self._timeout)
+        if now > since + allowed:
+            return self._ended(launch, "timeout", f"did not finish in {allowed:g} s (see --timeout)")
+        self.next_look = min(since + allowed, now + self._launch_seconds())
         return None
 
     def stop(self) -> None:
@@ -106,29 +111,23 @@ class Worker:
         with contextlib.suppress(ConnectionError):  # the next poll finds out why it died
             self.connection.send(message)
 
-    def _note_launch(self, launch: str | None) -> None:
-        self._launch = launch
-        self.deadline = time.monotonic() + self._allowed_seconds()
-
-    def _allowed_seconds(self) -> float:
+    def _launch_seconds(self) -> float:
         assert self.kernel and self.job
-        if self._launch is None:
-            return max(OTHER_WORK_SECONDS, self._timeout)
         return self._timeout * (
             SLOW_LAUNCH_FACTOR if self.job.case.is_large or self.kernel.arrays or self.sanitizer else 1
         )
 
-    def _ended(self, cause: str, what_happened: str) -> Outcome:
+    def _ended(self, launch: str | None, cause: str, what_happened: str) -> Outcome:
         assert self.kernel and self.job
         self.stop()
         check, case = self.job.check, self.job.case
-        if self._launch is None:
+        if launch is None:
             return Outcome(
                 "error",
                 f"the worker checking `{check}` of {self.kernel.label} {what_happened}, outside any launch: "
                 f"in the reference, in the compiler, or for lack of memory. The case: {case.describe(self.kernel)}",
             )
-        return Outcome("failed", findings=(Finding(check, case, f"{self._launch} {what_happened}", check, cause),))
+        return Outcome("failed", findings=(Finding(check, case, f"{launch} {what_happened}", check, cause),))
 
 
 def _exit_reason(code: int | None) -> str:

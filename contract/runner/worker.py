@@ -14,6 +14,7 @@ from contract.backends.probe import Machine
 from contract.errors import NoVerdict
 from contract.gates.examine import examine
 from contract.gates.harness import Workshop
+from contract.runner.notice import LaunchNotice
 from contract.spec.model import Kernel
 
 _PR_SET_PDEATHSIG = 1
@@ -25,7 +26,8 @@ def serve() -> None:
     connection = Connection(os.dup(0))
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     try:
-        workshop = Workshop(open_device(*connection.recv()), lambda what: connection.send(("launch", what)))
+        notice = LaunchNotice.received_over(connection)
+        workshop = Workshop(open_device(*connection.recv()), notice.post)
         gc.freeze()
         kernel: Kernel
         while not workshop.is_spent:

@@ -5,12 +5,9 @@ from collections.abc import Iterator
 from types import ModuleType
 from typing import Any
 
-import ml_dtypes
-import numpy as np
-
 from contract.backends.device import Device
 from contract.backends.libraries.poison import poison_torch_cache, poisoned_cupy_pool, poisoned_malloc
-from contract.numerics.arrays import Array, Shape
+from contract.numerics.arrays import Array, Shape, dtype_named
 
 MAX_IDLE_TORCH_BYTES = 256 << 20
 
@@ -23,7 +20,7 @@ class Library:
 
     def array(self, data: Array, dtype: str, shape: Shape) -> Any:
         """A view of these bytes."""
-        element = np.dtype(getattr(ml_dtypes, dtype, dtype))
+        element = dtype_named(dtype)
         return data.view(element).reshape(shape) if data.size else self.module.empty(shape, element)
 
     def is_array(self, value: object) -> bool:

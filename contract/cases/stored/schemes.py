@@ -2,12 +2,11 @@
 
 from typing import NamedTuple
 
-import ml_dtypes
 import numpy as np
 
 from contract.cases.stored.entries import Entries, Entry, Unusable
 from contract.numerics import FORMATS
-from contract.numerics.arrays import Shape
+from contract.numerics.arrays import Shape, dtype_named
 
 
 class Weight(NamedTuple):
@@ -41,7 +40,7 @@ SCHEMES = (
     Scheme("fp8_block", ".weight", ".weight_scale_inv"),  # DeepSeek, Qwen: it multiplies, despite its name
     Scheme("fp8_block", ".weight", ".weight_scale"),  # compressed-tensors
 )
-_FLOATS = {"f32": np.float32, "bf16": ml_dtypes.bfloat16, "f16": np.float16, "e8m0": ml_dtypes.float8_e8m0fnu}
+_FLOATS = {"f32": "float32", "bf16": "bfloat16", "f16": "float16", "e8m0": "float8_e8m0fnu"}
 _CODE_TYPES = {"nvfp4": ["u8"], "mxfp4": ["u8"], "fp8_block": ["e4m3"]}
 _SCALE_TYPES = {"nvfp4": ["e4m3"], "mxfp4": ["u8", "e8m0"], "fp8_block": list(_FLOATS)}
 
@@ -87,7 +86,7 @@ def assemble(scheme: Scheme, entries: Entries, name: str) -> Weight:
 
 def _as_f32(entry: Entry) -> np.ndarray:
     """Exact for every type of scale."""
-    return entry.bits.view(_FLOATS[entry.type]).astype(np.float32, copy=False)
+    return entry.bits.view(dtype_named(_FLOATS[entry.type])).astype(np.float32, copy=False)
 
 
 def _tensor_scale(name: str, entry: Entry, shape: Shape, divides: bool) -> np.ndarray:
