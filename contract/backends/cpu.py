@@ -19,11 +19,11 @@ _NO_FUSING = {"--fmad=false", "-fmad=false"}
 
 
 class CpuDevice(Device):
-    arch = EMULATED_ARCH
     is_gpu = False
     xp = np
 
-    def __init__(self) -> None:
+    def __init__(self, arch: str = EMULATED_ARCH) -> None:
+        self.arch = arch
         self._programs: weakref.WeakKeyDictionary[Binary, emulator.Program] = weakref.WeakKeyDictionary()
         self._remarks: dict[tuple[str, str], list[Sighting]] = {}
 

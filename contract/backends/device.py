@@ -37,6 +37,9 @@ class Buffer(ABC):
 
     data: Array
 
+    def start_inspection(self) -> None:  # noqa: B027
+        """Queues the work of `stray_write` and `change`, so that one wait for the device serves every buffer."""
+
     @abstractmethod
     def read(self) -> Array:
         """The bytes after the launches."""
@@ -126,6 +129,9 @@ class Device(ABC):
 
     def release(self) -> None:  # noqa: B027
         """Returns the memory of large tensors that are no longer held."""
+
+    def keep_within(self, size: float) -> None:  # noqa: B027
+        """From now on, holds no unused memory past this many bytes in all."""
 
     def free_bytes(self) -> int:
         """Room for one case's buffers."""

@@ -59,6 +59,8 @@ class Memory:
         return views
 
     def inspect(self) -> Iterator[Sighting]:
+        for buffer in self.buffers.values():
+            buffer.start_inspection()
         for (tensor, part), place in self._placements.items():
             if place.host != tensor:
                 continue

@@ -1,7 +1,8 @@
 """Finds out what a run is on. It asks the driver and makes no CUDA context: those belong to the workers."""
 
 import importlib.util
-from dataclasses import dataclass
+import os
+from dataclasses import dataclass, replace
 from typing import Any
 
 from contract.errors import NoVerdict
@@ -15,7 +16,9 @@ class Machine:
     name: str
     arch: str
     driver: str | None = None
-    gpus: int = 0
+    gpus: tuple[str, ...] = ()
+    """The first GPU and those of its model, as CUDA_VISIBLE_DEVICES names them. A verdict is about one model."""
+    memory: int = 0
     is_shareable: bool = True
     """Whether several processes may use one GPU at once."""
 
@@ -60,16 +63,32 @@ def _first_gpu() -> Machine:
             raise _NoGpu(f"the driver answers {status.name}")
         return results[0] if results else None
 
-    def attribute(name: str) -> int:
-        return ask(driver.cuDeviceGetAttribute, getattr(driver.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}"), gpu)
+    def describe(ordinal: int) -> Machine:
+        gpu, version = ask(driver.cuDeviceGet, ordinal), ask(driver.cuDriverGetVersion)
+        major, minor, mode = (
+            ask(driver.cuDeviceGetAttribute, getattr(driver.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}"), gpu)
+            for name in ("COMPUTE_CAPABILITY_MAJOR", "COMPUTE_CAPABILITY_MINOR", "COMPUTE_MODE")
+        )
+        return Machine(
+            backend="cuda",
+            name=ask(driver.cuDeviceGetName, 128, gpu).split(b"\0")[0].decode().strip(),
+            arch=f"sm_{major}{minor}",
+            driver=f"{version // 1000}.{version % 1000 // 10}",
+            memory=ask(driver.cuDeviceTotalMem, gpu),
+            is_shareable=mode == 0,
+        )
 
     ask(driver.cuInit, 0)
-    gpu, version = ask(driver.cuDeviceGet, 0), ask(driver.cuDriverGetVersion)
-    return Machine(
-        backend="cuda",
-        name=ask(driver.cuDeviceGetName, 128, gpu).split(b"\0")[0].decode().strip(),
-        arch=f"sm_{attribute('COMPUTE_CAPABILITY_MAJOR')}{attribute('COMPUTE_CAPABILITY_MINOR')}",
-        driver=f"{version // 1000}.{version % 1000 // 10}",
-        gpus=ask(driver.cuDeviceGetCount),
-        is_shareable=attribute("COMPUTE_MODE") == 0,
+    found = [describe(ordinal) for ordinal in range(max(1, ask(driver.cuDeviceGetCount)))]
+    return first_with_its_kind(found, os.environ.get("CUDA_VISIBLE_DEVICES"))
+
+
+def first_with_its_kind(found: list[Machine], visible: str | None) -> Machine:
+    names = [name.strip() for name in visible.split(",")] if visible else [str(n) for n in range(len(found))]
+    alike = [(name, gpu) for name, gpu in zip(names, found, strict=False) if str(gpu) == str(found[0])]
+    return replace(
+        found[0],
+        gpus=tuple(name for name, _ in alike),
+        memory=min(gpu.memory for _, gpu in alike),
+        is_shareable=all(gpu.is_shareable for _, gpu in alike),
     )

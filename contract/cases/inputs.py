@@ -96,21 +96,21 @@ class InputMaker:
         if case.is_large:
             memo.keep_if(lambda key: key in keys.values())
         tensors = {
-            name: memo.get(keys[name]) or memo.put(keys[name], self._made(kernel, name, case, recipe, make))
-            for name, (recipe, make) in recipes.items()
+            name: memo.get(keys[name]) or memo.put(keys[name], self._made(kernel, name, case, keys[name], *recipe))
+            for name, recipe in recipes.items()
         }
         return Inputs(kernel, case.values, tensors, case.is_large, repr(keys))
 
-    def _made(self, kernel: Kernel, name: str, case: Case, recipe: str, make: Maker) -> Encoded:
+    def _made(self, kernel: Kernel, name: str, case: Case, key: str, recipe: str, make: Maker) -> Encoded:
         tensor = kernel.inputs[name]
         rng, shape = random_generator(recipe), tensor.shape(case.values)
         limit = MAX_CUSTOM_ELEMENTS if tensor.values.kind == "function" else MAX_DRAWN_ELEMENTS
         if not case.is_large or math.prod(shape) <= limit or tensor.values.kind == "stored":
             return make(rng, shape)
-        pool = make(rng, _pool_shape(shape))
+        pool = self.small.get(f"pool {key}") or self.small.put(f"pool {key}", make(rng, _pool_shape(shape)))
         # Rotating a row would move its last column, or break up the pairs that cancel.
         may_turn = tensor.is_free and style_of(kernel, tensor, case).pattern not in ("sparse", "cancelling")
-        seed, parts = int(rng.integers(0, 2**62)), {}
+        seed, parts = int(random_generator(recipe, "spread").integers(0, 2**62)), {}
         for name, part in tensor.format.layout(shape).items():
             width = part.shape[-1] if len(part.shape) == len(shape) > 1 else part.unit
             rows = np.ascontiguousarray(pool.parts[name]).reshape(-1, width).view(np.uint8)

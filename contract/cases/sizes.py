@@ -56,7 +56,10 @@ def moved_to(kernel: Kernel, dims: Dims, params: Params, name: str, size: int) -
     wanted = {**dims, name: clamped(varied[name], size)}
     if is_valid(kernel, wanted, params):
         return wanted
-    for other in [*_tied_to(kernel, name, varied), name]:
+    tied = [*_tied_to(kernel, name, varied), name]
+    if _is_hopeless(kernel, {**wanted, **params}, set(tied)):
+        return None
+    for other in tied:
         for candidate in _outwards(varied[other], wanted[other]):
             if is_valid(kernel, {**wanted, other: candidate}, params):
                 return {**wanted, other: candidate}
@@ -70,6 +73,14 @@ def all_moved(kernel: Kernel, dims: Dims, params: Params, sizes: Dims) -> Dims:
     for name, size in sizes.items():
         dims = moved_to(kernel, dims, params, name, size) or dims
     return dims
+
+
+def _is_hopeless(kernel: Kernel, values: dict, movable: set[str]) -> bool:
+    """Whether a requirement is broken that names none of the dims that may move, as one on the options alone does."""
+    try:
+        return not all(condition(values) for condition in kernel.require if not condition.names & movable)
+    except NoVerdict:
+        return False
 
 
 def _tied_to(kernel: Kernel, name: str, varied: dict[str, Dim]) -> list[str]:

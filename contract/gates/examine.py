@@ -55,10 +55,10 @@ def _attempt(harness: Harness, check: str) -> Outcome:
             return failed(f"the launcher refuses a shape that the contract declares: {refusal}", cause="launch")
         return Outcome("declined", str(refusal))
     except NotRun as reason:
-        return Outcome("not run", str(reason))
+        return Outcome("not run", str(reason), lacked_memory=isinstance(reason.__cause__, MemoryError))
     except MemoryError:
         harness.workshop.drop_large()
-        return Outcome("not run", "their buffers do not fit in memory here")
+        return Outcome("not run", "their buffers do not fit in memory here", lacked_memory=True)
     except CannotRun as reason:
         return Outcome("cannot run", str(reason))
     except CompileFailed as error:

@@ -49,3 +49,4 @@ class Outcome:
     """Their entries and sizes, where the case is for an option."""
     consulted: tuple[str, ...] = ()
     """The params that the reference or the rule takes, where the case is for an option."""
+    lacked_memory: bool = False

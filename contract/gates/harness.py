@@ -12,7 +12,7 @@ from contract.cases.inputs import InputMaker, Inputs, tensor_bytes
 from contract.cases.shapes import shapes_of
 from contract.gates.findings import NotRun
 from contract.memo import Memo
-from contract.spec.model import Kernel
+from contract.spec.model import Dims, Kernel
 
 USUAL = Conditions()
 
@@ -33,11 +33,21 @@ class Workshop:
         self.is_spent = False
         """After some crashes a process cannot use the GPU again."""
         self._executors: Memo[Executor] = Memo(16, lambda executor: 1)
+        self._last_dims: Dims = {}
 
     def executor(self, kernel: Kernel) -> Executor:
         return self._executors.get(kernel) or self._executors.put(
             kernel, Executor(kernel, self.device, self.announce, _expected_values(kernel))
         )
+
+    def clear_for(self, case: Case, gpu_bytes: float) -> None:
+        """Lets go of what the next case cannot use."""
+        if not case.is_large:
+            self.drop_large()
+        elif case.dims != self._last_dims:
+            self.large_runs.clear()
+        self._last_dims = case.dims
+        self.device.keep_within(gpu_bytes)
 
     def drop_large(self) -> None:
         if self.has_large:
@@ -69,7 +79,7 @@ class Harness:
             if case.needs_gpu and not self.executor.on_gpu:
                 raise NotRun("they need the kernel to be on a GPU")
             if buffer_bytes(self.kernel, case.values) > 0.8 * self.device.free_bytes():
-                raise NotRun("their buffers do not fit in memory here")
+                raise MemoryError
         inputs = self.workshop.maker.make(self.kernel, case)
         if case.is_large:
             forms = (self.kernel, self.kernel.same_as)

@@ -19,7 +19,7 @@ from contract.spec.functions import Function, user_traceback
 from contract.spec.model import Kernel
 
 BLOCK_ELEMENTS_ON_HOST = 1 << 22
-BLOCK_ELEMENTS_ON_GPU = 1 << 27
+BLOCK_ELEMENTS_ON_GPU = 1 << 26
 
 Block = Callable[[int, Inputs, Tensors], None]
 
@@ -102,9 +102,9 @@ def _in_blocks(kernel: Kernel, inputs: Inputs, outputs: Tensors, examine: Block,
                 examine(0, inputs, outputs)
             else:
                 examine(done, inputs.take(rows), rows_of(inputs, outputs, rows))
-        except MemoryError:
+        except MemoryError as error:
             if size <= 1 or not may_split:
-                raise NotRun("the reference does not fit in memory at their size") from None
+                raise NotRun("the reference does not fit in memory at their size") from error
             size //= 2
             continue
         done = rows.stop

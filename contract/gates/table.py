@@ -13,7 +13,7 @@ from contract.spec.model import Kernel
 
 GATES = {1: "reference", 2: "identity", 3: "untouched", 4: "scale"}
 DIGEST, CODE, INPUTS, USUAL = "digest", "code", "input bytes", "usual tests"
-BUILD, TIMES = "build", "times"
+BUILD, TIMES, REST = "build", "times", "rest"
 
 
 @dataclass(frozen=True)
@@ -64,6 +64,7 @@ STEPS = CHECKS | {
         Check(USUAL, 0, measures.usual_case, measures.take_usual_tests),
         Check(BUILD, 0, measures.first_case, timing.take_build, launches=False),
         Check(TIMES, 0, lambda shapes: shapes.served, timing.take_times),
+        Check(REST, 0, measures.first_case, lambda harness: True, launches=False),  # a small case frees large buffers
     )
 }
 """Everything that a worker can be asked to do."""

@@ -1,5 +1,6 @@
 """Deals jobs out to workers. A lane is a run of jobs that share compiled code or inputs, so one worker keeps it."""
 
+import itertools
 from collections import deque
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
@@ -21,16 +22,16 @@ class Lane:
     work: deque[Work] = field(default_factory=deque)
     may_split: bool = False
     is_gpu_sized: bool = False
+    launches: bool = True
 
 
 class Dealer:
-    def __init__(self, ledgers: Sequence[Ledger]) -> None:
+    def __init__(self, ledgers: Sequence[Ledger], launchers: int, large: int) -> None:
+        """Only workers numbered below `launchers` launch kernels, and only those below `large` GPU-sized cases."""
+        self._launchers, self._large = launchers, large
         self._open: list[Lane] = []
         self._held: dict[int, Lane] = {}
         self._last_family: dict[int, str] = {}
-        self.add(ledgers)
-
-    def add(self, ledgers: Sequence[Ledger]) -> None:
         gpu_sized: list[Work] = []
         compiles, last = [], []
         for ledger in ledgers:
@@ -42,11 +43,12 @@ class Dealer:
             small = [each for each in work if not each[1].needs_gpu and each[1].case.twist != SANITIZED]
             launching = deque(each for each in small if STEPS[each[1].check].launches)
             self._open.append(Lane(family, launching, may_split=not kernel.is_control))
-            compiles.append(Lane("", deque(each for each in small if not STEPS[each[1].check].launches)))
+            compiling = deque(each for each in small if not STEPS[each[1].check].launches)
+            compiles.append(Lane("", compiling, launches=False))
             last.append(Lane(SANITIZED, sanitized))
-        # One lane, and so one worker at a time, holds the GPU-sized buffers.
-        large = Lane("", deque(sorted(gpu_sized, key=_sharing_order)), is_gpu_sized=True)
-        self._open = [lane for lane in [large, *self._open, *compiles, *last] if lane.work]
+        by_weights = itertools.groupby(sorted(gpu_sized, key=_sharing_order), key=lambda work: _sharing_order(work)[0])
+        first = [Lane("", deque(work), is_gpu_sized=True) for _, work in by_weights]
+        self._open = [lane for lane in [*first, *self._open, *compiles, *last] if lane.work]
 
     def next_for(self, worker: int) -> Work | None:
         while lane := self._lane_for(worker):
@@ -58,18 +60,23 @@ class Dealer:
     def _lane_for(self, worker: int) -> Lane | None:
         lane = self._held.pop(worker, None)
         if not lane or not lane.work:
-            lane = self._claim(worker) or _split_off(self._held.values())
+            lane = self._claim(worker) or _split_off(self._held.values() if worker < self._launchers else ())
         if lane:
             self._held[worker], self._last_family[worker] = lane, lane.family
         return lane
 
     def _claim(self, worker: int) -> Lane | None:
+        if not self._open:
+            return None
         mine, others = self._last_family.get(worker), {lane.family for lane in self._held.values()}
 
         def preference(lane: Lane) -> tuple[bool, bool, bool]:
             return not lane.is_gpu_sized, not (lane.family and lane.family == mine), lane.family in others - {""}
 
-        lane = min(self._open, key=preference, default=None)
+        def may_take(lane: Lane) -> bool:
+            return worker < self._large if lane.is_gpu_sized else worker < self._launchers or not lane.launches
+
+        lane = min(filter(may_take, self._open), key=preference, default=None)
         if lane:
             self._open.remove(lane)
         return lane
@@ -84,18 +91,14 @@ def _split_off(held: Iterable[Lane]) -> Lane | None:
 
 
 def _sharing_order(work: Work) -> tuple:
-    """Jobs with the same weights, and then the same inputs, go together. Controls go last: most are red by then."""
+    """Jobs with the same weights, and then the same inputs, go together.
+
+    `wide` goes first: it needs the GPU's memory to itself, and little of the host, which is busy compiling then.
+    Controls go last, since most are red by then.
+    """
     (ledger, job), kernel = work, work[0].kernel
     inputs = [(tensor.type, tensor.shape({**job.case.values, ROWS: 1})) for tensor in kernel.inputs.values()]
     weights = job.case.pattern if job.case.pattern in ("exact", "cancelling") else ""
     family = (kernel.same_as or kernel).label
-    return (
-        kernel.is_control,
-        job.case.origin,
-        inputs,
-        weights,
-        job.case.rows,
-        job.case.id,
-        family,
-        ledger.kernel.same_as is not None,
-    )
+    lane = (kernel.is_control, job.case.origin != "wide", job.case.origin, inputs, weights)
+    return lane, job.case.rows, job.case.id, family, ledger.kernel.same_as is not None

@@ -8,7 +8,7 @@ import socket
 import subprocess
 import sys
 import time
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from multiprocessing.connection import Connection
 
 from contract.backends.probe import Machine
@@ -28,10 +28,20 @@ _BOOT = "import sys; sys.path[:] = sys.argv[1:]; from contract.runner.worker imp
 _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
 
 
+@dataclass(frozen=True)
+class Post:
+    """What a worker is started for."""
+
+    gpu: str | None
+    """As CUDA_VISIBLE_DEVICES names it."""
+    launches: bool
+    is_sanitized: bool
+
+
 class Worker:
-    def __init__(self, machine: Machine, timeout: float, *, is_sanitized: bool = False) -> None:
-        self._timeout = timeout
-        self.sanitizer = Sanitizer() if is_sanitized else None
+    def __init__(self, machine: Machine, timeout: float, post: Post) -> None:
+        self._timeout, self.post = timeout, post
+        self.sanitizer = Sanitizer() if post.is_sanitized else None
         wrapper = self.sanitizer.command if self.sanitizer else []
         ours, theirs = socket.socketpair()
         self.connection = Connection(ours.detach())
@@ -42,20 +52,20 @@ class Worker:
                 [*wrapper, sys.executable, "-P", "-c", _BOOT, *map(os.path.abspath, sys.path)],
                 stdin=theirs.fileno(),
                 stdout=2,
-                env={**_ONE_THREAD, **os.environ},
+                env={**_ONE_THREAD, **os.environ, **({"CUDA_VISIBLE_DEVICES": post.gpu} if post.gpu else {})},
                 start_new_session=True,
             )
             self._notice = LaunchNotice.sent_over(self.connection, self._process.pid)
-        self._send((machine, is_sanitized))
+        self._send((machine, post.launches, post.is_sanitized))
         self.kernel: Kernel | None = None
         self.job: Job | None = None
         self.next_look = math.inf
         """The soonest that its time can be up."""
         self.is_alive = True
 
-    def start(self, kernel: Kernel, job: Job) -> None:
+    def start(self, kernel: Kernel, job: Job, gpu_bytes: float) -> None:
         self._notice.post(None)
-        self._send((None if kernel is self.kernel else kernel, job.check, job.case))
+        self._send((None if kernel is self.kernel else kernel, job.check, job.case, gpu_bytes))
         self.kernel, self.job = kernel, job
         self.next_look = time.monotonic() + self._launch_seconds()
 

@@ -31,11 +31,10 @@ def serve() -> None:
         gc.freeze()
         kernel: Kernel
         while not workshop.is_spent:
-            new_kernel, check, case = connection.recv()
+            new_kernel, check, case, gpu_bytes = connection.recv()
             if new_kernel is not None:
                 kernel = new_kernel
-            if not case.is_large:
-                workshop.drop_large()
+            workshop.clear_for(case, gpu_bytes)
             outcome = examine(workshop, kernel, check, case)
             sys.stdout.flush()
             connection.send(("last" if workshop.is_spent else "outcome", outcome))
@@ -48,11 +47,11 @@ def serve() -> None:
         connection.send(("error", f"Kernelgate itself failed; please report this.\n{traceback.format_exc()}"))
 
 
-def open_device(machine: Machine, is_sanitized: bool) -> Device:
-    if machine.backend == "cpu":
+def open_device(machine: Machine, launches: bool, is_sanitized: bool) -> Device:
+    if machine.backend == "cpu" or not launches:  # compiling needs no context on the GPU
         from contract.backends.cpu import CpuDevice
 
-        return CpuDevice()
+        return CpuDevice(machine.arch)
     try:
         from contract.backends.cuda.gpu import CudaDevice
     except ImportError as error:

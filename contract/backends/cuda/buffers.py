@@ -10,7 +10,7 @@ from contract.backends.device import ALIGNMENT, Buffer, HostBuffer, stray_offset
 from contract.numerics.arrays import Array, on_device
 
 LARGE_BAND = 1 << 20
-MAX_POOL_BYTES = 16 << 30
+_BEFORE, _AFTER, _STRAYS = range(3)
 
 
 class MirroredBuffer(HostBuffer):
@@ -40,10 +40,6 @@ class MirroredBuffer(HostBuffer):
 
 def banded_bytes(size: int) -> Array:
     """Memory with room for guards on both sides, so that a large input can be used where it lies."""
-    pool = cupy.get_default_memory_pool()
-    # The pool keeps a freed block of every size that it has seen, and the other workers need room too.
-    if pool.total_bytes() + size > MAX_POOL_BYTES and pool.free_bytes() > MAX_POOL_BYTES // 4:
-        pool.free_all_blocks()
     return cupy.empty(size + 2 * LARGE_BAND, np.uint8)[LARGE_BAND : LARGE_BAND + size]
 
 
@@ -58,17 +54,30 @@ class ResidentBuffer(Buffer):
         self._bands = image[:LARGE_BAND], image[LARGE_BAND + size :]
         for band in self._bands:
             band.data.memset(guard, LARGE_BAND)
-        self._checksum = chores.checksum(self.data) if read_only else None
+        self._read_only = read_only
+        self._tallies = chores.new_tallies(3)
+        if read_only:
+            chores.add_checksum(self._tallies[_BEFORE:], self.data)
+
+    def start_inspection(self) -> None:
+        self._tallies[_AFTER:].data.memset(0, self._tallies[_AFTER:].nbytes)
+        for band in self._bands:
+            self._chores.flag_other_bytes(self._tallies[_STRAYS:], band, self.guard)
+        if self._read_only:
+            self._chores.add_checksum(self._tallies[_AFTER:], self.data)
 
     def read(self) -> Array:
         return self.data
 
     def stray_write(self) -> int | None:
+        if not self._tallies.get()[_STRAYS]:
+            return None
         before, after = (band.get() for band in self._bands)
         return stray_offset(before, after, self.size, self.guard)
 
     def change(self) -> str | None:
-        return None if self._chores.checksum(self.data) == self._checksum else "its checksum changed"
+        tallies = self._tallies.get()
+        return None if tallies[_BEFORE] == tallies[_AFTER] else "its checksum changed"
 
 
 def _is_banded(content: Array | int) -> bool:

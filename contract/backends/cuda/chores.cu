@@ -35,6 +35,10 @@ __global__ void differ(u64* result, const Word* a, const Word* b, u64 count) {
   FOR_EACH(i, count) if (a[i] != b[i]) *result = 1;
 }
 
+__global__ void find_other_bytes(u64* result, const unsigned char* data, u64 count, u64 byte) {
+  FOR_EACH(i, count) if (data[i] != byte) *result = 1;
+}
+
 // Takes issue slots and memory traffic on some multiprocessors, so that blocks finish in another order.
 __global__ void compete(u64* memory, u64 count, u64 cycles) {
   u64 state = blockIdx.x * blockDim.x + threadIdx.x;

@@ -31,13 +31,13 @@ def load_cubin(module: Binary) -> Any:
 
 class Chores:
     def __init__(self, arch: str) -> None:
-        names = ["compete", "scribble", *(f"{name}<{_WORDS[size]}>" for name in _SIZES for size in _SIZES[name])]
+        names = ["compete", "scribble", "find_other_bytes"]
+        names += [f"{name}<{_WORDS[size]}>" for name in _SIZES for size in _SIZES[name]]
         self._kernels = load_cubin(build_module(read_source(Path(__file__).with_suffix(".cu")), names, arch))
         attributes = cupy.cuda.Device().attributes
         self._processors = attributes["MultiProcessorCount"]
         self._shared = attributes["MaxSharedMemoryPerBlockOptin"]
         self._kernels["scribble"].max_dynamic_shared_size_bytes = self._shared
-        self._result = cupy.empty(1, np.uint64)
         self._playground = cupy.empty(1 << 20, np.uint64)
         self._side_stream = cupy.cuda.Stream(non_blocking=True)
 
@@ -47,11 +47,21 @@ class Chores:
         counts = (out.size // width, pool_rows, width // word, int(np.lcm(turn, word)) // word, seed)
         self._run(f"spread<{_WORDS[word]}>", out, cupy.asarray(pool), *counts)
 
+    def new_tallies(self, count: int) -> Array:
+        """Where results stay on the GPU until they are read, since each read waits for it."""
+        return cupy.zeros(count, np.uint64)
+
+    def add_checksum(self, tally: Array, data: Array) -> None:
+        self._reduce("checksum", tally, data)
+
+    def flag_other_bytes(self, tally: Array, data: Array, byte: int) -> None:
+        self._run("find_other_bytes", tally, data, data.size, byte)
+
     def checksum(self, data: Array) -> int:
-        return self._reduce("checksum", data)
+        return int(self._reduce("checksum", self.new_tallies(1), data).get()[0])
 
     def differ(self, a: Array, b: Array) -> bool:
-        return bool(self._reduce("differ", a, b))
+        return bool(self._reduce("differ", self.new_tallies(1), a, b).get()[0])
 
     def compete(self, schedule: int) -> None:
         blocks = max(1, self._processors * (1 + schedule % 3) // 4)
@@ -66,12 +76,11 @@ class Chores:
             "scribble", byte * 0x0101010101010101, self._shared // 8, blocks=self._processors, shared=self._shared
         )
 
-    def _reduce(self, name: str, *arrays: Array) -> int:
+    def _reduce(self, name: str, tally: Array, *arrays: Array) -> Array:
         size = arrays[0].size
         word = 8 if size % 8 == 0 and all(array.data.ptr % 8 == 0 for array in arrays) else 1
-        self._result.data.memset(0, 8)
-        self._run(f"{name}<{_WORDS[word]}>", self._result, *arrays, size // word)
-        return int(self._result.get()[0])
+        self._run(f"{name}<{_WORDS[word]}>", tally, *arrays, size // word)
+        return tally
 
     def _run(self, name: str, *arguments: Any, blocks: int = 0, shared: int = 0) -> None:
         typed = tuple(np.uint64(value) if isinstance(value, int) else value for value in arguments)

@@ -7,6 +7,7 @@ from typing import Any
 import cupy
 import numpy as np
 
+from contract.backends.cuda.allowance import Allowance
 from contract.backends.cuda.buffers import MirroredBuffer, ResidentBuffer, banded_bytes
 from contract.backends.cuda.chores import Chores, load_cubin
 from contract.backends.device import Buffer, Conditions, Device, as_bytes
@@ -26,9 +27,9 @@ class CudaDevice(Device):
     def __init__(self, arch: str, *, is_sanitized: bool = False) -> None:
         """compute-sanitizer knows only allocations, so under it each buffer is one, with no guards and no pool."""
         self.arch, self._is_sanitized = arch, is_sanitized
-        if is_sanitized:
-            cupy.cuda.set_allocator(None)
         try:
+            self._allowance = Allowance()
+            cupy.cuda.set_allocator(None if is_sanitized else self._allowance)
             self._chores = Chores(arch)
         except _CUDA_ERRORS as error:
             raise NoVerdict(f"cannot use the GPU: {error}. Is the driver older than the CUDA wheels?") from None
@@ -95,6 +96,9 @@ class CudaDevice(Device):
 
     def release(self) -> None:
         cupy.get_default_memory_pool().free_all_blocks()
+
+    def keep_within(self, size: float) -> None:
+        self._allowance.resize(size)
 
     def free_bytes(self) -> int:
         return cupy.cuda.runtime.memGetInfo()[0] + cupy.get_default_memory_pool().total_bytes()

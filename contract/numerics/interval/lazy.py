@@ -11,11 +11,12 @@ from ..arrays import Shape, capacity, moved, require_room
 from ..rules.bounds import Bounds
 
 Index = slice | np.ndarray
+PIECE_ELEMENTS = 1 << 25
 
 
 def piece_size(xp: Any) -> int:
     """The most elements that are worked on at once, where the work can be split."""
-    return capacity(xp) // 4
+    return min(capacity(xp) // 4, PIECE_ELEMENTS)
 
 
 class Lazy:

@@ -1,0 +1,111 @@
+"""The worker processes of a run: which GPU each is on, and when there is room for its job."""
+
+import os
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from multiprocessing.connection import wait
+
+from contract.backends.probe import Machine
+from contract.gates.findings import Outcome
+from contract.gates.table import REST
+from contract.runner.ledger import Job
+from contract.runner.process import Post, Worker
+from contract.runner.room import ALONE, Room, bytes_needed
+from contract.runner.sanitizer import SANITIZED
+from contract.spec.model import Kernel
+
+MOST_WORKERS = 16
+"""By default, on the cpu backend or for each GPU."""
+MOST_CONTEXTS = 8
+"""Of those, how many use one GPU: each takes over half a gigabyte of it. The others only compile."""
+MOST_LARGE = 3
+"""Of those, how many take GPU-sized cases. More would only wait for memory."""
+
+
+@dataclass(frozen=True)
+class _Task:
+    kernel: Kernel
+    job: Job
+    need: float
+
+
+class Crew:
+    """Workers go by slot numbers. Slot n is on GPU n, round and round."""
+
+    def __init__(self, machine: Machine, jobs: int | None, timeout: float) -> None:
+        self._machine, self._timeout = machine, timeout
+        self._rooms = [Room(machine.memory) for _ in machine.gpus or [None]]
+        gpus = len(self._rooms)
+        self.size = self.launchers = jobs or min(len(os.sched_getaffinity(0)), MOST_WORKERS * gpus)
+        """The slots below `launchers` may launch kernels, and those below `large` GPU-sized cases too."""
+        if machine.gpus and not (jobs and machine.is_shareable):
+            self.launchers = min(self.size, gpus * (MOST_CONTEXTS if machine.is_shareable else 1))
+        self.large = min(self.launchers, MOST_LARGE * gpus)
+        self._workers: dict[int, Worker] = {}
+        self._waiting: dict[int, _Task] = {}
+        self._working: dict[int, _Task] = {}
+
+    def give(self, slot: int, kernel: Kernel, job: Job) -> None:
+        """A slot has one job at a time. It starts when there is room."""
+        self._waiting[slot] = _Task(kernel, job, bytes_needed(kernel, job))
+        self._start_if_there_is_room(slot)
+
+    def outcomes(self) -> Iterator[tuple[int, Outcome]]:
+        """Waits until a worker has something to say, or has been silent for too long."""
+        self._make_room()
+        workers = {slot: self._workers[slot] for slot in self._working}
+        if not workers:
+            return
+        soonest = min(worker.next_look for worker in workers.values())
+        ready = wait([worker.connection for worker in workers.values()], max(0.0, soonest - time.monotonic()))
+        for slot, worker in workers.items():
+            if (worker.connection in ready or time.monotonic() > worker.next_look) and (outcome := worker.poll()):
+                task = self._working.pop(slot)
+                self._room(slot).leave(slot, task.need)
+                if not worker.is_alive:
+                    self._dismiss(slot)
+                if outcome.lacked_memory and 0 < task.need < ALONE:
+                    self._waiting[slot] = replace(task, need=ALONE)
+                elif task.job.check != REST:
+                    yield slot, outcome
+
+    def close(self) -> None:
+        for worker in self._workers.values():
+            worker.stop()
+        for slot in list(self._workers):
+            self._dismiss(slot)
+
+    def _make_room(self) -> None:
+        """While a job waits, the workers that sit on buffers without working are told to let go of them."""
+        for slot in list(self._waiting):
+            self._start_if_there_is_room(slot)
+        for room in {self._room(slot) for slot in self._waiting if slot not in self._working}:
+            for slot, size in list(room.held.items()):
+                if size and slot not in self._working:
+                    kernel, job = self._workers[slot].kernel, self._workers[slot].job
+                    assert kernel and job
+                    self._start(slot, _Task(kernel, Job(0, REST, job.case.but(origin="shape", twist="")), 0))
+
+    def _start_if_there_is_room(self, slot: int) -> None:
+        if slot not in self._working and self._room(slot).admits(slot, self._waiting[slot].need):
+            self._start(slot, self._waiting.pop(slot))
+
+    def _start(self, slot: int, task: _Task) -> None:
+        gpus = self._machine.gpus
+        post = Post(gpus[slot % len(gpus)] if gpus else None, slot < self.launchers, task.job.case.twist == SANITIZED)
+        if slot in self._workers and self._workers[slot].post != post:
+            self._dismiss(slot)
+        if slot not in self._workers:
+            self._workers[slot] = Worker(self._machine, self._timeout, post)
+        self._room(slot).enter(slot, task.need)
+        self._working[slot] = task
+        self._workers[slot].start(task.kernel, task.job, task.need or ALONE)
+
+    def _dismiss(self, slot: int) -> None:
+        self._workers[slot].stop()
+        self._workers.pop(slot).wait()
+        self._room(slot).leave(slot, 0)
+
+    def _room(self, slot: int) -> Room:
+        return self._rooms[slot % len(self._rooms)]

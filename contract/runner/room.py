@@ -1,0 +1,55 @@
+"""Shares out a GPU's memory, so that several workers can run large cases at once."""
+
+import math
+
+from contract.cases.case import buffer_bytes
+from contract.gates.judging import BLOCK_ELEMENTS_ON_GPU
+from contract.gates.table import CHECKS
+from contract.numerics.interval.lazy import PIECE_ELEMENTS
+from contract.runner.ledger import Job
+from contract.spec.model import Kernel
+
+ALONE = math.inf
+MOST_SHARED_BYTES = 17e9
+"""With the contexts of eight workers, a run then fits a card of 24 GB."""
+_LIVE_BLOCKS, _LIVE_PIECES = 8, 4
+"""About how many float64 arrays of each size a reference holds at once."""
+
+
+def bytes_needed(kernel: Kernel, job: Job) -> float:
+    """An estimate. A case that finds too little memory beside others is run again alone."""
+    if not job.needs_gpu:
+        return 0
+    if kernel.arrays or job.check not in CHECKS:
+        return ALONE  # a library allocates what it likes
+    values = job.case.values
+    buffers = buffer_bytes(kernel, values)
+    if job.case.origin == "wide":
+        return buffers
+    # Beside a run lie the first run's outputs, and those of the other form.
+    kept = 2 * sum(sum(tensor.part_bytes(values).values()) for tensor in kernel.outputs.values())
+    sizes = {name: math.prod(tensor.shape(values)) for name, tensor in kernel.tensors.items()}
+    block = max(size for name, size in sizes.items() if name in kernel.outputs or kernel.tensors[name].has_rows)
+    elements = _LIVE_BLOCKS * min(block, BLOCK_ELEMENTS_ON_GPU) + _LIVE_PIECES * min(
+        max(sizes.values()), PIECE_ELEMENTS
+    )
+    return buffers + kept + 8 * elements
+
+
+class Room:
+    """What each worker on one GPU may be holding. A worker keeps its buffers from one case to the next."""
+
+    def __init__(self, gpu_bytes: int) -> None:
+        self._size = min(MOST_SHARED_BYTES, gpu_bytes / 2)
+        self.held: dict[int, float] = {}
+
+    def admits(self, worker: int, need: float) -> bool:
+        others = sum(size for each, size in self.held.items() if each != worker)
+        return need <= self.held.get(worker, 0) or not others or others + need <= self._size
+
+    def enter(self, worker: int, need: float) -> None:
+        """It lets go of the last case's buffers only during this one."""
+        self.held[worker] = max(need, self.held.get(worker, 0))
+
+    def leave(self, worker: int, kept: float) -> None:
+        self.held[worker] = kept

@@ -1,0 +1,128 @@
+"""Workers share GPUs and their memory. Stand-in workers answer at once, and keep their own accounts."""
+
+import math
+import os
+from dataclasses import replace
+from multiprocessing import Pipe
+
+import pytest
+
+from contract.backends.probe import Machine, first_with_its_kind
+from contract.gates.findings import Outcome
+from contract.gates.table import REST
+from contract.runner import crew
+from contract.runner.pool import Pool
+from contract.runner.selection import Selection
+from contract.spec.load import load_contract
+from tests.support import write_project
+
+GPU = Machine("cuda", "Card", "sm_90", gpus=("0",), memory=24 * 10**9)
+SERVED = [{"rows": 1 << power, "n": n} for power in (10, 14, 17) for n in (1024, 2048, 3072)]
+
+
+class Farm:
+    """Records every start, with what the workers on that GPU may then be holding."""
+
+    def __init__(self, monkeypatch, cores, answer=lambda job, size: Outcome("held")):
+        self.starts, self.holdings, self.workers = [], [], []
+        farm = self
+
+        class StandIn:
+            next_look, is_alive = 0, True
+
+            def __init__(self, machine, timeout, post):
+                self.post, self.holds = post, 0
+                self.connection, self.other_end = Pipe()
+                farm.workers.append(self)
+
+            def start(self, kernel, job, size):
+                self.kernel, self.job, self.size = kernel, job, size
+                self.holds = max(self.holds, size if job.needs_gpu else 0)
+                farm.starts.append((self.post, kernel.name, job))
+                farm.holdings.append([each.holds for each in farm.workers if each.holds and each.post == self.post])
+                self.other_end.send(answer(job, size))
+
+            def poll(self):
+                self.holds = self.size if self.job.needs_gpu else 0
+                return self.connection.recv()
+
+            def stop(self):
+                self.holds = 0
+
+            wait = stop
+
+        monkeypatch.setattr(crew, "Worker", StandIn)
+        monkeypatch.setattr(os, "sched_getaffinity", lambda pid: range(cores))
+
+
+@pytest.fixture
+def ledgers(tmp_path):
+    write_project(tmp_path, {f"k{index}": {"served": SERVED} for index in range(12)})
+    return Selection().ledgers(load_contract(tmp_path / "contract.yaml"), 0, has_gpu=True)
+
+
+def run_all(machine, ledgers, jobs=None):
+    with Pool(machine, jobs) as pool:
+        assert len(list(pool.run(ledgers))) == len(ledgers)
+    assert {outcome.status for ledger in ledgers for outcome in ledger.outcomes.values()} == {"held"}
+    assert all(len(ledger.outcomes) == len(ledger.jobs) for ledger in ledgers)
+
+
+def test_large_cases_run_together_only_while_they_fit(monkeypatch, ledgers):
+    farm = Farm(monkeypatch, cores=16)
+    run_all(GPU, ledgers)
+    together = [sum(sizes) for sizes in farm.holdings if len(sizes) > 1]
+    assert together
+    assert max(together) <= GPU.memory / 2
+    assert any(job.check == REST for _, _, job in farm.starts)
+
+
+def test_scripts_share_the_memory_too(monkeypatch, ledgers):
+    def script(ledger):
+        for job in ledger.jobs:
+            yield ledger.kernel, job
+        return ledger.kernel.name
+
+    farm = Farm(monkeypatch, cores=16)
+    with Pool(GPU) as pool:
+        assert len(dict(pool.drive((ledger, script(ledger)) for ledger in ledgers))) == len(ledgers)
+    assert max(sum(sizes) for sizes in farm.holdings if len(sizes) > 1) <= GPU.memory / 2
+
+
+def test_a_case_that_lacks_memory_in_company_is_run_again_alone(monkeypatch, ledgers):
+    def answer(job, size):
+        return Outcome("not run", lacked_memory=True) if job.needs_gpu and size < math.inf else Outcome("held")
+
+    farm = Farm(monkeypatch, cores=4, answer=answer)
+    run_all(GPU, ledgers)
+    assert all(sizes == [math.inf] for sizes in farm.holdings if math.inf in sizes)
+
+
+@pytest.mark.parametrize(("is_shareable", "jobs", "contexts"), [(True, None, 16), (False, None, 2), (False, 6, 2)])
+def test_work_spreads_over_the_gpus_and_the_other_workers_only_compile(
+    monkeypatch, ledgers, is_shareable, jobs, contexts
+):
+    farm = Farm(monkeypatch, cores=24)
+    run_all(replace(GPU, gpus=("GPU-a", "3"), is_shareable=is_shareable), ledgers, jobs)
+    assert {post.gpu for post, _, job in farm.starts if job.needs_gpu} == {"GPU-a", "3"}
+    assert sum(worker.post.launches for worker in farm.workers) == contexts
+    assert {job.check for post, _, job in farm.starts if not post.launches} == {"limits"}
+
+
+@pytest.mark.parametrize(("visible", "names"), [(None, ("0", "2")), ("5, GPU-b,GPU-c,99", ("5", "GPU-c"))])
+def test_only_gpus_of_the_first_ones_model_are_used(visible, names):
+    found = [GPU, replace(GPU, name="Other"), replace(GPU, memory=5, is_shareable=False)]
+    assert first_with_its_kind(found, visible) == replace(found[2], gpus=names)
+
+
+def test_a_worker_sees_only_its_own_gpu(tmp_path):
+    spy = f"""
+        import os
+        def scale(x, w):
+            open("{tmp_path}/gpu-" + os.environ["CUDA_VISIBLE_DEVICES"], "w").close()
+            return x * w
+    """
+    write_project(tmp_path, {"a": {}, "b": {}}, files={"reference.py": spy})
+    ledgers = Selection(checks=("bound",)).ledgers(load_contract(tmp_path / "contract.yaml"), 0, has_gpu=False)
+    run_all(Machine("cpu", "CPU", "sm_90", gpus=("4", "7")), ledgers, jobs=2)
+    assert {file.name for file in tmp_path.glob("gpu-*")} == {"gpu-4", "gpu-7"}
