@@ -13,9 +13,9 @@ from contract.cluster.client import mutate_on_cluster
 from contract.cluster.parcel import pack_contract
 from contract.cluster.tasks import Order
 from contract.errors import NoVerdict, short_path
-from contract.mutation import campaign
+from contract.mutation.campaign import Campaign, Wanted
 from contract.report.display import open_display
-from contract.report.mutants import mutants_json, mutants_lines, usual_lines
+from contract.report.mutants import mutants_json, mutants_lines, read_missed, usual_lines
 from contract.runner.selection import Selection
 from contract.starter.unfinished import load_finished
 
@@ -28,6 +28,9 @@ def mutate(
     backend: options.BackendName = options.Backend.auto,
     sample: Annotated[
         int | None, typer.Option(min=1, metavar="N", help="Try only N mutants, picked by the seed.")
+    ] = None,
+    missed_in: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Try only the mutants that this JSON report lists as missed.")
     ] = None,
     seed: options.Seed = 0,
     jobs: options.Jobs = None,
@@ -44,6 +47,7 @@ def mutate(
     Exits 0 when none is missed, 1 when one is, and 2 when there is no verdict. An interrupted run resumes.
     """
     check_writable([json], None)
+    wanted = Wanted(sample, read_missed(missed_in) if missed_in else None, compare_usual)
     file, is_bundled = find_contract(contract)
     loaded = load_finished(file)
     selection = Selection(tuple(sets or ()), tuple(only or ()), tuple(checks or ()), sanitize=sanitize)
@@ -52,20 +56,22 @@ def mutate(
     if scheduler:
         display.say(f"{heading} on the cluster {scheduler}, seed {seed}")
         order = Order(pack_contract(loaded), backend.value, selection, seed, jobs, timeout)
-        used, tried = mutate_on_cluster(scheduler, loaded, order, display, sample, compare_usual)
+        used, tried = mutate_on_cluster(scheduler, loaded, order, display, wanted)
     else:
         machine = choose_machine(backend.value)
         display.say(f"{heading} on {machine}, seed {seed}")
-        run = Run(loaded, machine, selection, seed, jobs, timeout)
-        used, tried = machine.backend, campaign.mutate(run, display, sample, compare_usual)
+        campaign = Campaign(Run(loaded, machine, selection, seed, jobs, timeout), display, wanted)
+        campaign.check_baseline()
+        used, tried = machine.backend, campaign.try_mutants()
     if not tried:
         raise NoVerdict("no mutant could be made: the kernels' compiled code has no lines in their own sources")
     missed, closing = [mutant for mutant in tried if mutant.status == "missed"], usual_lines(tried)
     if missed:
         closing.append("A missed mutant is a gap in the contract, or no bug: then list it under `equivalent`.")
     if used == "cpu" and any(mutant.operator == "narrowed index" for mutant in missed):
-        closing.append("A narrowed index may show only in `wide`, which needs a GPU.")
-    closing += mutants_lines(tried, set_names, selection.narrowing())
+        closing.append("A narrowed index may show only in `wide`, which needs a GPU: see --missed-in.")
+    narrowing = selection.narrowing() + ([f"--missed-in {short_path(missed_in)}"] if missed_in else [])
+    closing += mutants_lines(tried, set_names, narrowing)
     try:
         if json:
             write_whole(json, mutants_json(tried, closing[-1], used, seed))

@@ -8,7 +8,7 @@ from typing import Any
 
 from contract.cluster.tasks import Order, check_shard, mutate_shard
 from contract.errors import NoVerdict, short_path
-from contract.mutation.campaign import require_clean
+from contract.mutation.campaign import Wanted, require_clean
 from contract.report.display import Display
 from contract.report.environment import commit_of
 from contract.report.merging import merge_reports, shard_report
@@ -47,7 +47,7 @@ def check_on_cluster(
 
 
 def mutate_on_cluster(
-    address: str, contract: Contract, order: Order, display: Display, sample: int | None, compare_usual: bool
+    address: str, contract: Contract, order: Order, display: Display, wanted: Wanted
 ) -> tuple[str, list[TriedMutant]]:
     """Returns the workers' backend too."""
     clean = dataclasses.replace(order, selection=dataclasses.replace(order.selection, has_controls=False))
@@ -55,7 +55,7 @@ def mutate_on_cluster(
     require_clean(report)
     with _connected(address) as client:
         count = MUTANT_SHARDS_PER_WORKER * len(client.nthreads())
-        for records in _results(client, mutate_shard, order, max(count, 1), display, sample, compare_usual):
+        for records in _results(client, mutate_shard, order, max(count, 1), display, wanted):
             for mutant in (TriedMutant(**record | {"file": short_path(record["file"])}) for record in records):
                 tried.append(mutant)
                 if mutant.status == "missed":

@@ -12,7 +12,7 @@ from contract.backends.probe import choose_machine
 from contract.checking import Run, check
 from contract.cluster.parcel import Parcel
 from contract.errors import short_path
-from contract.mutation.campaign import try_mutants
+from contract.mutation.campaign import Campaign, Wanted
 from contract.report.display import Silent
 from contract.report.stored import report_json
 from contract.runner.selection import Selection
@@ -44,10 +44,10 @@ def check_shard(order: Order, shard: Shard) -> tuple[dict[str, Any], dict[str, b
         return json.loads(_with_the_senders_paths(report_json(report), root, order.parcel)), reproducers
 
 
-def mutate_shard(order: Order, shard: Shard, sample: int | None, compare_usual: bool) -> list[dict[str, Any]]:
+def mutate_shard(order: Order, shard: Shard, wanted: Wanted) -> list[dict[str, Any]]:
     with _ONE_AT_A_TIME:
         run, root = _run_of(order)
-        tried = try_mutants(run, Silent(), sample, compare_usual, shard)
+        tried = Campaign(run, Silent(), wanted, shard).try_mutants()
         return json.loads(_with_the_senders_paths(json.dumps([vars(each) for each in tried]), root, order.parcel))
 
 

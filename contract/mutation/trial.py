@@ -17,9 +17,11 @@ from contract.spec.model import Kernel
 
 CHEAPEST_FIRST = (
     "bound", "guards", "inputs", "extremes", "nonfinite", "skip", "written", "permute", "exact", "repeat",
-    "same_as", "over_cap", "rows", "limits", "wide",
+    "same_as", "over_cap", "rows", "wide", "limits",
 )  # fmt: skip
 GLANCE_CASES = 4
+COSTLY_STAGES = ("wide", "sanitized", "served", "limits")
+"""`limits` comes last, since it compiles each kernel for every target."""
 
 
 @dataclass(frozen=True)
@@ -46,7 +48,7 @@ def try_mutant(mutant: Mutant, baseline: Baseline) -> Script[Fate]:
     fate = None
     for clean in kernels:
         planted = mutant.planted_in(clean)
-        outcome = yield planted, _only_job(CODE, clean, baseline.scope)
+        outcome = yield planted, only_job(CODE, clean, baseline.scope)
         if outcome.status != "held":
             return Fate("unviable", outcome.reason.partition("\n")[0])
         if outcome.answer.is_same_as(baseline.codes[clean]):
@@ -62,7 +64,7 @@ def try_mutant(mutant: Mutant, baseline: Baseline) -> Script[Fate]:
     if not changed:
         return Fate("equivalent", "it compiles to the same code")
     rest = [(clean, "small") for clean in list(changed)[1:]] + [
-        (clean, stage) for stage in ("sanitized", "large") for clean in changed
+        (clean, stage) for stage in COSTLY_STAGES for clean in changed
     ]
     for clean, stage in () if fate else rest:
         if fate := (yield from _first_red(changed[clean], _jobs(clean, baseline.scope, stage), baseline.scope)):
@@ -93,7 +95,7 @@ def _usual_tests(mutant: Mutant, baseline: Baseline) -> Script[dict[str, bool]]:
     for clean in mutant.kernels:
         names = [name for name, passes in baseline.usual[clean].items() if passes and not caught.get(name)]
         if names:
-            outcome = yield mutant.planted_in(clean), _only_job(USUAL, clean, baseline.scope)
+            outcome = yield mutant.planted_in(clean), only_job(USUAL, clean, baseline.scope)
             _raise_if_error(outcome)
             caught |= {name: outcome.status != "held" or not outcome.answer[name] for name in names}
     return caught
@@ -109,16 +111,18 @@ def _counted(kernel: Kernel, checks: Collection[str]) -> list[str]:
     return [name for name in CHEAPEST_FIRST if name in checks and name not in kernel.known and name not in kernel.waive]
 
 
-def _only_job(step: str, kernel: Kernel, scope: Scope) -> Job:
+def only_job(step: str, kernel: Kernel, scope: Scope) -> Job:
     return Job(0, step, STEPS[step].cases(kernel, scope.seed)[0])
 
 
 @functools.cache
 def _jobs(kernel: Kernel, scope: Scope, stage: str) -> list[Job]:
     jobs = [Job(0, check, case) for check, case in _cases(kernel, scope)]
-    if stage == "large":
-        return [job for job in jobs if job.needs_gpu and scope.has_gpu]
-    small = [job for job in jobs if not job.needs_gpu]
+    if stage in ("wide", "limits"):
+        return [job for job in jobs if job.check == stage and (scope.has_gpu or not job.needs_gpu)]
+    if stage == "served":
+        return [job for job in jobs if job.needs_gpu and scope.has_gpu and job.check != "wide"]
+    small = [job for job in jobs if not job.needs_gpu and job.check != "limits"]
     if stage == "sanitized":
         guarded = small if scope.sanitize and scope.has_gpu else []
         return [Job(0, job.check, job.case.but(twist=SANITIZED)) for job in guarded if job.check == "guards"]

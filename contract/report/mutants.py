@@ -3,8 +3,12 @@
 import json
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
 
+from contract.errors import NoVerdict, short_path
 from contract.report.results import REPORT_VERSION
+from contract.report.stored import read_versioned
 
 STATUSES = ("caught", "missed", "equivalent", "unviable")
 
@@ -21,6 +25,27 @@ class TriedMutant:
     status: str
     detail: str
     usual: dict[str, bool]
+
+
+class Change(NamedTuple):
+    """Names a mutant in any checkout, also after other lines of its file have changed."""
+
+    set: str
+    file_name: str
+    before: str
+    after: str
+
+
+def read_missed(file: Path) -> frozenset[Change]:
+    data = read_versioned(file)
+    try:
+        missed = [mutant for mutant in data["mutants"] if mutant["status"] == "missed"]
+        changes = frozenset(Change(m["set"], Path(m["file"]).name, m["before"], m["after"]) for m in missed)
+    except (KeyError, TypeError):
+        raise NoVerdict(f"{short_path(file)}: this is not a report written by `mutate --json`") from None
+    if not changes:
+        raise NoVerdict(f"nothing is selected: {short_path(file)} lists no missed mutant")
+    return changes
 
 
 def missed_text(mutant: TriedMutant) -> str:

@@ -15,7 +15,8 @@ def report_json(report: Report) -> str:
     return json.dumps(head | dataclasses.asdict(report), indent=2) + "\n"
 
 
-def read_report(file: Path) -> dict[str, Any]:
+def read_versioned(file: Path) -> dict[str, Any]:
+    """The report of any command."""
     try:
         data = json.loads(file.read_bytes())
     except OSError as error:
@@ -26,6 +27,11 @@ def read_report(file: Path) -> dict[str, Any]:
         raise NoVerdict(f"{short_path(file)}: this is not a report written by --json")
     if data["version"] != REPORT_VERSION:
         raise NoVerdict(f"{short_path(file)}: the report has version {data['version']}; upgrade Kernelgate to read it")
+    return data
+
+
+def read_report(file: Path) -> dict[str, Any]:
+    data = read_versioned(file)
     kernels = data.get("kernels")
     if not isinstance(kernels, list) or not all(map(_is_kernel, kernels)):
         raise NoVerdict(f"{short_path(file)}: this is not a report written by --json: it lists no kernels")

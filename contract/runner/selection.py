@@ -41,9 +41,12 @@ class Selection:
         controls = [control for control in controls if not self.checks or control.expect in self.checks]
         return kernels, controls if self.has_controls and not self.cases else []
 
+    def scope(self, seed: int, has_gpu: bool) -> Scope:
+        return Scope(self.checks or tuple(CHECKS), seed, has_gpu, self.cases, self.sanitize)
+
     def ledgers(self, contract: Contract, seed: int, has_gpu: bool) -> list[Ledger]:
         kernels, controls = self.subjects(contract)
-        scope = Scope(self.checks or tuple(CHECKS), seed, has_gpu, self.cases, self.sanitize)
+        scope = self.scope(seed, has_gpu)
         ledgers: list[Ledger] = [KernelLedger(kernel, scope) for kernel in kernels]
         for clean in dict.fromkeys(control.of for control in controls if control.of not in kernels):
             expected = [control.expect for control in controls if control.of == clean]

@@ -52,6 +52,35 @@ def test_mutants_are_caught_missed_or_equivalent(tmp_path, backend):
     assert not any(edge["usual"].values())
 
 
+def test_only_the_missed_are_tried_again_after_the_contract_has_grown(tmp_path):
+    one_size = {"scale": {"shapes": [{"rows": 3, "n": 4}], "dims": None}}
+    before = mutate(write_project(tmp_path, one_size, files={"kernel.cu": GUARDED}))
+    assert fate_of(before, "n <= 1") == "missed"
+    (tmp_path / "mutants.json").rename(tmp_path / "before.json")
+    after = mutate(write_project(tmp_path, files={"kernel.cu": "// moved\n" + GUARDED}), "--missed-in", "before.json")
+    assert [m["after"] for m in after.report["mutants"]] == [
+        m["after"] for m in before.report["mutants"] if m["status"] == "missed"
+    ]
+    assert fate_of(after, "n <= 1") == "caught"
+    assert after.summary.endswith("--missed-in before.json")
+
+
+@pytest.mark.parametrize(
+    ("report", "words"),
+    [
+        ({"kernels": []}, "not a report written by `mutate --json`"),
+        ({"mutants": [7]}, "not a report written by `mutate --json`"),
+        ({"mutants": [{"status": "caught"}]}, "lists no missed mutant"),
+        ({"mutants": [dict.fromkeys(["set", "file", "before", "after", "status"], "missed")]}, "none of the mutants"),
+    ],
+)
+def test_a_report_that_selects_nothing_is_an_error(tmp_path, report, words):
+    write_project(tmp_path, files={"old.json": json.dumps({"version": 1} | report)})
+    ran = mutate(tmp_path, "--missed-in", "old.json")
+    assert ran.code == 2
+    assert words in ran.stderr
+
+
 def test_a_failing_kernel_is_not_mutated(tmp_path):
     ran = mutate(write_project(tmp_path, files={"kernel.cu": SCALE_CU.replace("w[i]", "w[0]")}))
     assert ran.code == 2
