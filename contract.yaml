@@ -598,6 +598,7 @@ sets:
       quantize-q8_1:
         source: kernels/quantize_q8_1.cu
         reference: references/quantizers.py:q8_1
+        rule: references/quantizers.py:divides_in_fp32
         inputs:
           x: f32[rows, k]
         outputs:
@@ -741,10 +742,15 @@ equivalent:
     replace: {"[step % 2], 0,": "[step % 2], 1,"}
   - file: kernels/gguf_blocks.cuh
     reason: j is group % 4, and this branch has group < 4
-    replace: {"? scales[j] & 63": "? scales[group] & 63"}
+    replace: {"? scales[j] & 63": "? scales[group] & 63", "? mins[j] & 63": "? mins[group] & 63"}
   - file: kernels/quantize_q8_1.cu
     reason: every lane of the group holds the same header, and stores the same bytes
-    replace: {"index % kGroupWords == 0": "true"}
+    replace:
+      "index % kGroupWords == 0":
+        ["true", "index % kGroupWords != 0", "index % kGroupWords == 1", "words % kGroupWords == 0"]
+  - file: kernels/quantize_q8_1.cu
+    reason: the least subnormal, divided by 127, is zero too
+    replace: {"largest = 0": "largest = 1"}
   - file: kernels/fused_matvec.cu
     reason: &same-bytes every lane of the warp holds the same sum, and stores the same bytes
     replace: {"threadIdx.x == 0": ["threadIdx.x != 0", "threadIdx.x == 1"]}
@@ -753,4 +759,7 @@ equivalent:
     replace: {"threadIdx.x == 0": ["threadIdx.x != 0", "threadIdx.x == 1"]}
   - file: kernels/gguf_blocks.cuh
     reason: for a scale code of 2 both branches give the same bits
-    replace: {"e < 2 ?": "e <= 2 ?"}
+    replace: {"e < 2 ?": ["e <= 2 ?", "e < 3 ?"]}
+  - file: kernels/gguf_blocks.cuh
+    reason: a subnormal scale becomes zero, as the contract allows any subnormal to
+    replace: {"e < 2 ?": ["e + 1 < 2 ?", "e < 1 ?"], "0x00200000": "0x0"}

@@ -13,6 +13,17 @@ def q8_1(x: Values) -> dict[str, Values]:
     return {"d": d[..., 0], "s": d[..., 0] * q.sum(-1), "q": q.reshape(x.shape)}
 
 
+def divides_in_fp32(x: Floats, y: Values) -> None:
+    """The very codes of two IEEE divisions. Intervals must allow any division its error, and a subnormal to vanish."""
+    blocks = x.astype(np.float32).reshape(-1, 32)
+    d = np.abs(blocks).max(-1, keepdims=True) / np.float32(127)
+    ratio = np.where(d > 0, blocks / d, 0).astype(np.float64)
+    wanted = np.trunc(ratio + np.copysign(0.5, ratio))
+    # A subnormal d is so coarse that a ratio can pass 127, and then no code is right.
+    wrong = (y.q.reshape(blocks.shape) != wanted) & (np.abs(wanted) <= 127) & np.isfinite(d)
+    assert not wrong.any(), f"{blocks[wrong][0]} should have the code {wanted[wrong][0]:g}; {wrong.sum()} are wrong"
+
+
 def halves(rng: np.random.Generator, shape: tuple[int, ...]) -> Floats:
     """Blocks of 32 whose Q8_1 scale is exactly 1, with the other 31 values midway between two codes."""
     values = rng.integers(-127, 127, shape) + 0.5
