@@ -1,0 +1,47 @@
+"""The bundled expert kernels against torch._grouped_mm, from one run of `kernelgate bench`."""
+
+import json
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from figures import PEER_CONTRACT, ROOT, Figure
+
+PEER = "grouped-mm"
+MODELS = {1536: "Qwen3", 1856: "Nemotron"}  # by n
+# The arm, the tokens, and its goal: its time over the peer's at most, or the peer's over its own at least.
+GOALS: list[tuple[str, int, dict[str, Any]]] = [
+    ("bf16-decode", 1, {"at_most": 0.9}),
+    ("bf16-decode", 16, {"at_most": 0.9}),
+    ("nvfp4-decode", 16, {"at_least": 2}),
+    ("bf16-prompt", 4096, {"at_least": 0.6}),
+    ("nvfp4-prompt", 4096, {"at_least": 0.6}),
+]
+
+
+def against_grouped_mm() -> Iterator[Figure]:
+    shapes = _bench()["comparisons"][0]["shapes"]
+    for name, tokens, goal in GOALS:
+        for shape in (shape for shape in shapes if shape["dims"]["rows"] == tokens):
+            arms = {arm["name"]: arm for arm in shape["arms"]}
+            peer, whole, launches = arms[PEER]["median_us"], arms[name]["median_us"], arms[name]["launches"]
+            own = sum(launch["median_us"] for launch in launches if not launch["entry"].startswith("plan_"))
+            detail = f"{own:.1f} µs against {peer:.1f}; {whole:.1f} with the plan"
+            if repack := arms[name]["setup_us"]:
+                detail += f"; repack {repack:.0f}"
+            what, ratio = ("time", own / peer) if "at_most" in goal else ("speed", peer / own)
+            case = f"{tokens:,} token{'s' * (tokens > 1)}, {MODELS[shape['dims']['n']]}"
+            yield Figure(f"{name}, {case}: {what}", ratio, "x", detail, **goal)
+
+
+def _bench() -> Any:
+    with tempfile.TemporaryDirectory() as folder:
+        report = Path(folder, "bench.json")
+        command = [sys.executable, "-c", "from contract.cli import main; main()", "bench", "--json", str(report)]
+        command += ["--contract", str(PEER_CONTRACT), "--kernel", PEER]
+        command += [word for arm in dict.fromkeys(arm for arm, _, _ in GOALS) for word in ("--against", arm)]
+        subprocess.run(command, cwd=ROOT, stdout=sys.stderr, check=True)
+        return json.loads(report.read_text())
