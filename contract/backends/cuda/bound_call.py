@@ -4,8 +4,8 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from contract.backends.arguments import pack_arguments
 from contract.backends.cuda.gpu import CudaDevice
+from contract.backends.cuda.queued import queued_launches
 from contract.backends.cuda.timing import Step
 from contract.backends.device import Conditions
 from contract.backends.execution import Executor, Tensors, Values
@@ -62,13 +62,7 @@ class BoundCall:
         self.setup, self.launches = [], []
 
     def _of_source(self, executor: Executor, values: Values) -> tuple[Named, Named]:
-        launches, device = executor.rehearse(values), self._device
-        module, steps = executor.module(()), Named()
-        for launch in launches:
-            address = partial(device.address, self._memory.buffers)
-            arguments = pack_arguments(launch, module.entries[launch.entry], address)
-            device.prepare(module, launch.entry)
-            steps.append((launch.entry, partial(device.enqueue, module, launch, arguments)))
+        steps = queued_launches(executor, self._device, values, self._memory.buffers)
         count = len(plan_launches(replace(self._kernel, launch=()), values))
         return steps[:count], steps[count:]
 

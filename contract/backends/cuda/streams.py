@@ -6,8 +6,8 @@ from typing import Any
 
 import cupy
 
-from contract.backends.arguments import pack_arguments
 from contract.backends.cuda.gpu import CudaDevice
+from contract.backends.cuda.queued import queued_launches
 from contract.backends.device import Conditions
 from contract.backends.execution import Executor, Tensors, Values
 from contract.backends.failures import CaptureFailed, LaunchRefused
@@ -54,15 +54,7 @@ class Call:
         if library := self._library:
             values = launch_scalars(kernel, self._values, "")
             return [lambda: enqueue_library(kernel, library, values, self._memory.by_tensor(), with_setup=with_setup)]
-        launches = self._executor.rehearse(self._values)
-        module = self._executor.module(())
-
-        def step(launch: Any) -> Callable[[], None]:
-            arguments = pack_arguments(launch, module.entries[launch.entry], lambda view: device.address(buffers, view))
-            device.prepare(module, launch.entry)
-            return lambda: device.enqueue(module, launch, arguments)
-
-        return [step(launch) for launch in launches]
+        return [step for _, step in queued_launches(self._executor, device, self._values, buffers)]
 
     def capture(self) -> Callable[[], None]:
         """Returns the function that replays the graph."""
