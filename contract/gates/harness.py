@@ -13,6 +13,7 @@ from contract.cases.shapes import shapes_of
 from contract.gates.findings import NotRun
 from contract.memo import Memo
 from contract.spec.model import Dims, Kernel
+from contract.spec.tensors import ROWS
 
 USUAL = Conditions()
 
@@ -42,7 +43,8 @@ class Workshop:
 
     def clear_for(self, case: Case, gpu_bytes: float) -> None:
         """Lets go of what the next case cannot use."""
-        if not case.is_large:
+        has_the_same_weights = case.dims | {ROWS: 0} == self._last_dims | {ROWS: 0}
+        if not case.is_large or not has_the_same_weights:
             self.drop_large()
         elif case.dims != self._last_dims:
             self.large_runs.clear()

@@ -140,10 +140,11 @@ def _merged_axes(shape: Shape, strides: list[Shape]) -> tuple[list[int], list[li
 
 def _launch(xp: Any, rule: Callable[..., Any], args: Sequence[Any]) -> Any:
     kernel, dtypes, is_tuple = _compiled(xp, rule, tuple(map(_kind, args)))
-    shape = np.broadcast_shapes(*(getattr(arg, "shape", ()) for arg in args))
+    shapes = {getattr(arg, "shape", ()) for arg in args} - {()}
+    shape = shapes.pop() if len(shapes) == 1 else np.broadcast_shapes(*shapes)
     require_room(shape, xp)
     arrays = {
-        slot: xp.broadcast_to(xp.asarray(arg), shape)
+        slot: xp.asarray(arg) if arg.shape == shape else xp.broadcast_to(xp.asarray(arg), shape)
         for slot, arg in enumerate(args)
         if on_device(arg) or getattr(arg, "shape", ()) != ()
     }

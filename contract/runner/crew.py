@@ -88,7 +88,9 @@ class Crew:
                     self._start(slot, _Task(kernel, Job(0, REST, job.case.but(origin="shape", twist="")), 0))
 
     def _start_if_there_is_room(self, slot: int) -> None:
-        if slot not in self._working and self._room(slot).admits(slot, self._waiting[slot].need):
+        room = self._room(slot)
+        line = (each for each, task in self._waiting.items() if task.need and self._room(each) is room)
+        if slot not in self._working and room.admits(slot, self._waiting[slot].need, is_next=next(line, slot) == slot):
             self._start(slot, self._waiting.pop(slot))
 
     def _start(self, slot: int, task: _Task) -> None:

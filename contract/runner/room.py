@@ -5,14 +5,14 @@ import math
 from contract.cases.case import buffer_bytes
 from contract.gates.judging import BLOCK_ELEMENTS_ON_GPU
 from contract.gates.table import CHECKS
-from contract.numerics.interval.lazy import PIECE_ELEMENTS
+from contract.numerics.interval.lazy import MOST_PIECE_ELEMENTS
 from contract.runner.ledger import Job
 from contract.spec.model import Kernel
 
 ALONE = math.inf
 MOST_SHARED_BYTES = 17e9
 """With the contexts of eight workers, a run then fits a card of 24 GB."""
-_LIVE_BLOCKS, _LIVE_PIECES = 8, 4
+_LIVE_BLOCKS, _LIVE_PIECES = 7, 3
 """About how many float64 arrays of each size a reference holds at once."""
 
 
@@ -31,7 +31,7 @@ def bytes_needed(kernel: Kernel, job: Job) -> float:
     sizes = {name: math.prod(tensor.shape(values)) for name, tensor in kernel.tensors.items()}
     block = max(size for name, size in sizes.items() if name in kernel.outputs or kernel.tensors[name].has_rows)
     elements = _LIVE_BLOCKS * min(block, BLOCK_ELEMENTS_ON_GPU) + _LIVE_PIECES * min(
-        max(sizes.values()), PIECE_ELEMENTS
+        max(sizes.values()), MOST_PIECE_ELEMENTS
     )
     return buffers + kept + 8 * elements
 
@@ -43,9 +43,10 @@ class Room:
         self._size = min(MOST_SHARED_BYTES, gpu_bytes / 2)
         self.held: dict[int, float] = {}
 
-    def admits(self, worker: int, need: float) -> bool:
+    def admits(self, worker: int, need: float, *, is_next: bool) -> bool:
+        """Only the next in line may take more than it holds, or small cases would keep a large one out for good."""
         others = sum(size for each, size in self.held.items() if each != worker)
-        return need <= self.held.get(worker, 0) or not others or others + need <= self._size
+        return need <= self.held.get(worker, 0) or (is_next and (not others or others + need <= self._size))
 
     def enter(self, worker: int, need: float) -> None:
         """It lets go of the last case's buffers only during this one."""

@@ -77,6 +77,21 @@ def test_large_cases_run_together_only_while_they_fit(monkeypatch, ledgers):
     assert any(job.check == REST for _, _, job in farm.starts)
 
 
+def test_a_case_that_needs_all_the_memory_is_not_kept_out_by_smaller_ones(monkeypatch, ledgers):
+    ledger = ledgers[0]
+    served = [job for job in ledger.jobs if job.case.origin == "served" and job.check == "bound"]
+    wide = next(job for job in ledger.jobs if job.check == "wide")
+
+    def script(jobs):
+        for job in jobs:
+            yield ledger.kernel, job
+
+    farm = Farm(monkeypatch, cores=2)
+    with Pool(GPU) as pool:
+        list(pool.drive([("small", script(served * 20)), ("wide", script([wide]))]))
+    assert [job for _, _, job in farm.starts].index(wide) < len(served)
+
+
 def test_scripts_share_the_memory_too(monkeypatch, ledgers):
     def script(ledger):
         for job in ledger.jobs:

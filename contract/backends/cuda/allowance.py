@@ -5,7 +5,7 @@ from typing import Any
 import cupy
 
 MOST_POOL_BYTES = 16 << 30
-_SMALL_BYTES = 1 << 20
+SMALL_BYTES = 16 << 20
 
 
 class Allowance:
@@ -13,19 +13,26 @@ class Allowance:
 
     def __init__(self) -> None:
         self._pool = cupy.get_default_memory_pool()
+        # A small array cut from a large block would keep all of that block from being returned.
+        self._small_pool = cupy.cuda.MemoryPool()
         self._size: float = MOST_POOL_BYTES
 
     def __call__(self, size: int) -> Any:
+        if size <= SMALL_BYTES:
+            return self._small_pool.malloc(size)
         if size > self._size / 4:
             self._trim(size)
         memory = self._pool.malloc(size)
-        if size > _SMALL_BYTES:
-            self._trim(0)
+        self._trim(0)
         return memory
 
     def resize(self, size: float) -> None:
         self._size = min(size, MOST_POOL_BYTES)
         self._trim(0)
+
+    def release(self) -> None:
+        self._pool.free_all_blocks()
+        self._small_pool.free_all_blocks()
 
     def _trim(self, coming: int) -> None:
         if self._pool.total_bytes() + coming > self._size:

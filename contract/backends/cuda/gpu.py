@@ -95,7 +95,7 @@ class CudaDevice(Device):
         return out
 
     def release(self) -> None:
-        cupy.get_default_memory_pool().free_all_blocks()
+        self._allowance.release()
 
     def keep_within(self, size: float) -> None:
         self._allowance.resize(size)

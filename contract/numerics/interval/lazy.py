@@ -11,12 +11,12 @@ from ..arrays import Shape, capacity, moved, require_room
 from ..rules.bounds import Bounds
 
 Index = slice | np.ndarray
-PIECE_ELEMENTS = 1 << 25
+MOST_PIECE_ELEMENTS = 1 << 26
 
 
 def piece_size(xp: Any) -> int:
     """The most elements that are worked on at once, where the work can be split."""
-    return min(capacity(xp) // 4, PIECE_ELEMENTS)
+    return min(capacity(xp) // 4, MOST_PIECE_ELEMENTS)
 
 
 class Lazy:

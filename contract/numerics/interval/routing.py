@@ -2,7 +2,7 @@
 
 import math
 from functools import partial
-from operator import itemgetter
+from operator import itemgetter, methodcaller
 from typing import Any
 
 import numpy as np
@@ -57,6 +57,7 @@ def _routed_bounds(x: Bounds, w: Lazy, plan: _Plan) -> Bounds:
     totals, worsts = xp.zeros((len(plan.experts) + 1, n)), 0.0
     quanta, headroom = [], 1.0
 
+    sources = moved(plan.sources[plan.order], xp)
     batch = max(1, piece_size(xp) // max(n * k, 1))
     for first in range(0, len(plan.experts), batch):
         experts = plan.experts[first : first + batch]
@@ -69,9 +70,8 @@ def _routed_bounds(x: Bounds, w: Lazy, plan: _Plan) -> Bounds:
         headroom = max(headroom, columns.headroom)
 
         starts = plan.starts[first : first + len(experts) + 1]
-        sources = plan.sources[plan.order[starts[0] : starts[-1]]]
-        require_room((len(sources), k), xp)
-        gathered = left.map(partial(take_rows, index=sources))
+        require_room((starts[-1] - starts[0], k), xp)
+        gathered = left.map(methodcaller("take", sources[starts[0] : starts[-1]], axis=0))
         for i in range(len(experts)):
             local = slice(starts[i] - starts[0], starts[i + 1] - starts[0])
             for slot, array in enumerate(multiply_out(gathered.map(itemgetter(local)), right.map(itemgetter(i)))):

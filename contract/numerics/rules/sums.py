@@ -1,7 +1,9 @@
 """Sums along the last axis, in any order, rounding or truncating."""
 
+import functools
 import math
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
@@ -12,6 +14,7 @@ from .bounds import INF, LARGEST, NAN, TINY, Bounds, U, down, keep_exact, made, 
 
 # What the terms of a sum make of it, mildest first. The weights are so far apart that a total names the worst.
 MAY_BE_NONFINITE, UNBOUNDED, NONFINITE, IS_NAN = 1.0, 2.0**64, 2.0**128, 2.0**192
+_KEPT_ONES = 1 << 16
 
 
 def add_up(array: Array) -> Array:
@@ -21,8 +24,15 @@ def add_up(array: Array) -> Array:
             return array @ np.ones(array.shape[-1])
     # cuBLAS needs no compiling. Two columns keep CuPy from treating a lone row as a reduction of its own.
     *lead, size = array.shape
-    ones = module_of(array).asarray(np.ones((size, 2)))
+    xp = module_of(array)
+    ones = _kept_ones(xp)[:size] if size <= _KEPT_ONES else xp.asarray(np.ones((size, 2)))
     return contiguous((contiguous(array).reshape(math.prod(lead), size) @ ones)[:, 0]).reshape(lead)
+
+
+@functools.cache
+def _kept_ones(xp: Any) -> Array:
+    """Kept, because a copy to the device waits for all the work before it."""
+    return xp.asarray(np.ones((_KEPT_ONES, 2)))
 
 
 def severity(lo: Array, hi: Array, wild: Array) -> Array:
