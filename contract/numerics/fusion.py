@@ -15,7 +15,7 @@ from .arrays import Array, Shape, module_of, on_device, require_room
 from .tracing import C_TYPES, Table, trace
 
 MAX_AXES = 6
-BLOCK = 256
+BLOCK, MOST_BLOCKS = 256, 1 << 14
 HOST_CHUNK = 1 << 13  # elements; arrays up to two chunks of float64 are not split
 # Separate multiplies and adds round as they do on the host, and --minimal nearly halves the compile time.
 _OPTIONS = ("--fmad=false", "--minimal")
@@ -33,9 +33,7 @@ __device__ double widen_float(unsigned bits) {{
   return value;
 }}
 
-extern "C" __global__ void {name}(const Call call) {{
-  const unsigned i = blockIdx.x * blockDim.x + threadIdx.x;
-  if (i >= call.size) return;
+__device__ __forceinline__ void apply(const Call& call, unsigned i) {{
   long long offset[{count}] = {{}};
   unsigned rest = i;
 #pragma unroll
@@ -49,12 +47,24 @@ extern "C" __global__ void {name}(const Call call) {{
   }}
   {body}
 }}
+
+// A block for every 256 elements would spend longer being started than at work.
+extern "C" __global__ void {name}(const Call call) {{
+#pragma unroll 1
+  for (unsigned i = blockIdx.x * blockDim.x + threadIdx.x; i < call.size; i += gridDim.x * blockDim.x) apply(call, i);
+}}
 """
 
 _COUNT = """
 extern "C" __global__ void count_true(const bool* mask, long long size, unsigned long long* total) {
   unsigned found = 0;
-  for (long long i = blockIdx.x * blockDim.x + threadIdx.x; i < size; i += gridDim.x * blockDim.x) found += mask[i];
+  const long long first = blockIdx.x * blockDim.x + threadIdx.x, threads = gridDim.x * blockDim.x;
+  const long long wide = (unsigned long long)mask % 16 ? 0 : size / 16;  // a byte at a time is several times slower
+  for (long long i = first; i < wide; i += threads) {
+    const uint4 bytes = ((const uint4*)mask)[i];
+    found += __popc(bytes.x) + __popc(bytes.y) + __popc(bytes.z) + __popc(bytes.w);
+  }
+  for (long long i = wide * 16 + first; i < size; i += threads) found += mask[i];
   for (int lanes = 16; lanes; lanes /= 2) found += __shfl_down_sync(~0u, found, lanes);
   if (found && threadIdx.x % 32 == 0) atomicAdd(total, (unsigned long long)found);
 }
@@ -168,7 +178,7 @@ def _launch(xp: Any, rule: Callable[..., Any], args: Sequence[Any]) -> Any:
     operands[len(args) :, 0] = [result.data.ptr for result in results]
     if size:
         by_value = call.reshape(-1).view([("words", np.int64, (call.size,))])
-        kernel((-(-size // BLOCK),), (BLOCK,), (by_value,))
+        kernel((min(-(-size // BLOCK), MOST_BLOCKS),), (BLOCK,), (by_value,))
     return tuple(results) if is_tuple else results[0]
 
 

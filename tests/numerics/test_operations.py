@@ -126,6 +126,16 @@ def test_routed_dot_is_the_gathered_product():
     assert share_wrong(poisoned, np.full(plain.shape, 1e-30)) == 1
 
 
+@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.usefixtures("small_memory")
+def test_each_pair_gets_its_own_interval_however_unevenly_the_experts_are_named(seed):
+    x, w = as_interval(draw("f32", (50, 64), "dense")) / 3, as_interval(draw("bf16", (30, 5, 64), "dense", 1))
+    ids = (rng(seed).random((50, 2)) ** (1 + seed) * 31).astype(int) - 1
+    got = np.array(ends(routed_dot(x, w, ids)))
+    for (row, slot), expert in np.ndenumerate(ids):
+        np.testing.assert_allclose(got[:, row, slot], ends(w[expert] @ x[row]) if expert >= 0 else 0, atol=1e-12)
+
+
 @pytest.mark.parametrize("read", [as_interval, as_plain])
 def test_fields_rebuild_the_values(read):
     def each(field, count):

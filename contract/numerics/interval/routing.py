@@ -1,6 +1,8 @@
 """The product of each row with the experts that it is routed to."""
 
+import itertools
 import math
+from collections.abc import Iterator
 from functools import partial
 from operator import itemgetter, methodcaller
 from typing import Any
@@ -12,6 +14,8 @@ from ..rules.bounds import Bounds
 from ..rules.products import Lines, Sums, bound_sums, multiply_out, prepare
 from .core import Interval, derived, lazy_of
 from .lazy import Lazy, piece_size
+
+MOST_PADDING = 1.3
 
 
 class _Plan:
@@ -47,42 +51,76 @@ def _routed_plain(x: Array, w: Array, plan: _Plan) -> Array:
     return y.reshape(plan.shape)
 
 
+class _Stacks:
+    """Runs of experts with about as many pairs each, padded to one count so that one batched product serves a run.
+
+    The rows of all the stacks lie end to end, after a first row that stays zero for id -1.
+    """
+
+    def __init__(self, plan: _Plan, batch: int) -> None:
+        counts = np.diff(plan.starts)
+        self.batches = [
+            list(_even_runs(counts, first, min(first + batch, len(counts)))) for first in range(0, len(counts), batch)
+        ]
+        widths = np.zeros_like(counts)
+        for run in itertools.chain(*self.batches):
+            widths[run] = counts[run].max()
+        self.starts = np.cumsum([1, *widths]).tolist()
+        routed = plan.order[plan.starts[0] :]
+        self.places = np.zeros(plan.ids.size, np.int64)
+        self.places[routed] = np.arange(plan.starts[0], plan.ids.size) + np.repeat(
+            np.subtract(self.starts, plan.starts)[:-1], counts
+        )
+        self.sources = np.zeros(self.starts[-1], np.int64)  # padding repeats the first row of x, and is never read
+        self.sources[self.places[routed]] = plan.sources[routed]
+
+
+def _even_runs(counts: np.ndarray, first: int, end: int) -> Iterator[slice]:
+    if counts[first:end].max() <= MOST_PADDING * counts[first:end].mean() + 1:
+        yield slice(first, end)
+    else:
+        yield from _even_runs(counts, first, (first + end) // 2)
+        yield from _even_runs(counts, (first + end) // 2, end)
+
+
 def _routed_bounds(x: Bounds, w: Lazy, plan: _Plan) -> Bounds:
     xp = w.xp if w.xp is not np else x.xp
-    (_, n, k), pairs = w.shape, plan.ids.size
+    _, n, k = w.shape
     require_room(plan.shape, xp)
     left, rows = prepare(x.to(xp))
-    sorted_sums: list[Array] = [xp.zeros((pairs, n)), xp.zeros((pairs, n)), 0.0]
+    stacks = _Stacks(plan, batch=max(1, piece_size(xp) // max(n * k, 1)))
+    sources = moved(stacks.sources, xp)
+    stacked: list[Array] = [xp.zeros((len(sources), n)), xp.zeros((len(sources), n)), 0.0]
     # One line for each expert in use, and a last one of zeros for id -1.
     totals, worsts = xp.zeros((len(plan.experts) + 1, n)), 0.0
     quanta, headroom = [], 1.0
 
-    sources = moved(plan.sources[plan.order], xp)
-    batch = max(1, piece_size(xp) // max(n * k, 1))
-    for first in range(0, len(plan.experts), batch):
-        experts = plan.experts[first : first + batch]
-        right, columns = prepare(w.piece(0, experts).to(xp), count_nonzeros=False)
-        totals[first : first + len(experts)] = columns.total
+    for runs in stacks.batches:
+        batch = slice(runs[0].start, runs[-1].stop)
+        right, columns = prepare(w.piece(0, plan.experts[batch]).to(xp), count_nonzeros=False)
+        totals[batch] = columns.total
         if type(columns.worst) is not float:
             worsts = xp.zeros(totals.shape) if type(worsts) is float else worsts
-            worsts[first : first + len(experts)] = columns.worst  # type: ignore[index]
+            worsts[batch] = columns.worst  # type: ignore[index]
         quanta.append(columns.quantum or 0.0)
         headroom = max(headroom, columns.headroom)
 
-        starts = plan.starts[first : first + len(experts) + 1]
-        require_room((starts[-1] - starts[0], k), xp)
-        gathered = left.map(methodcaller("take", sources[starts[0] : starts[-1]], axis=0))
-        for i in range(len(experts)):
-            local = slice(starts[i] - starts[0], starts[i + 1] - starts[0])
-            for slot, array in enumerate(multiply_out(gathered.map(itemgetter(local)), right.map(itemgetter(i)))):
+        for run in runs:
+            lines = slice(stacks.starts[run.start], stacks.starts[run.stop])
+            shape = (run.stop - run.start, (lines.stop - lines.start) // (run.stop - run.start))
+            require_room((*shape, k), xp)
+            gathered = left.map(methodcaller("take", sources[lines].reshape(shape), axis=0))
+            matrices = right.map(itemgetter(slice(run.start - batch.start, run.stop - batch.start)))
+            # The weights go on the left, because a batched product copies its right operand.
+            for slot, array in enumerate(multiply_out(matrices, gathered)):
                 if type(array) is not float:
-                    if type(sorted_sums[slot]) is float:
-                        sorted_sums[slot] = xp.zeros((pairs, n))
-                    sorted_sums[slot][starts[i] : starts[i + 1]] = array
+                    if type(stacked[slot]) is float:
+                        stacked[slot] = xp.zeros((len(sources), n))
+                    stacked[slot][lines].reshape(*shape, n)[...] = array.swapaxes(1, 2)
+        del right, matrices, gathered
 
-    places = np.argsort(plan.order)
-    sums = Sums(*(array if type(array) is float else take_rows(array, places) for array in sorted_sums))
-    del sorted_sums
+    sums = Sums(*(array if type(array) is float else take_rows(array, stacks.places) for array in stacked))
+    del stacked
     routed = plan.ids >= 0
     expert_lines = np.where(routed, np.searchsorted(plan.experts, plan.ids), len(plan.experts))
     columns = Lines(totals if headroom * rows.headroom > 1 else 0.0, float(k), worsts, min(quanta, default=0), headroom)
