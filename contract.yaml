@@ -763,3 +763,13 @@ equivalent:
   - file: kernels/gguf_blocks.cuh
     reason: a subnormal scale becomes zero, as the contract allows any subnormal to
     replace: {"e < 2 ?": ["e + 1 < 2 ?", "e < 1 ?"], "0x00200000": "0x0"}
+  - file: kernels/routing_plan.cuh
+    sets: [moe-prefill]
+    reason: this set's ids are never negative; the other sets try that
+    replace: {"expert < 0": ["false", "expert + 1 < 0"]}
+  - file: kernels/top_k.cu
+    reason: every logit's rank is far above 1 and below the top two, and the two zeros have the same rank either way
+    replace: {"? 0 :": "? 1 :", "~Rank(0)": "~Rank(1)", "best = 0": "best = 1", "logit < 0.f": "logit <= 0.f"}
+  - file: kernels/top_k.cu
+    reason: every lane of the group holds the same rank, and stores the same bytes
+    replace: {"lane == 0": ["lane != 0", "lane == 1"]}
