@@ -18,8 +18,8 @@ x-plans:
     items: i32[(rows * slots + 15 * min(experts, rows * slots)) // 16, 2 + 16]
     item_count: i32[1]
     spans: i32[experts, 2]
-  - &items-of-64
-    items: i32[(rows * slots + 63 * min(experts, rows * slots)) // 64, 2 + 64]
+  - &items-of-128
+    items: i32[(rows * slots + 127 * min(experts, rows * slots)) // 128, 2 + 128]
     item_count: i32[1]
     spans: i32[experts, 2]
 
@@ -59,7 +59,7 @@ sets:
         like: swiglu-decode
         same_as: swiglu-decode
         params: {form: prompt, epilogue: SwiGlu}
-        scratch: *items-of-64
+        scratch: *items-of-128
         dims: {<<: *expert-dims, n: {tile: 64}}
       relu2-decode:
         like: swiglu-decode
@@ -79,7 +79,7 @@ sets:
         like: relu2-decode
         same_as: relu2-decode
         params: {form: prompt, epilogue: Relu2}
-        scratch: *items-of-64
+        scratch: *items-of-128
         dims: {<<: *expert-dims, n: {tile: 128}}
       down-bf16-decode:
         like: relu2-decode
@@ -99,7 +99,7 @@ sets:
         like: down-bf16-decode
         same_as: down-bf16-decode
         params: {form: prompt, epilogue: Linear<bf16>}
-        scratch: *items-of-64
+        scratch: *items-of-128
         dims: {<<: *expert-dims, n: {tile: 128}}
       down-f32-decode:
         like: down-bf16-decode
@@ -113,7 +113,7 @@ sets:
         like: down-f32-decode
         same_as: down-f32-decode
         params: {form: prompt, epilogue: Linear<float>}
-        scratch: *items-of-64
+        scratch: *items-of-128
         dims: {<<: *expert-dims, n: {tile: 128}}
 
     controls:
@@ -133,8 +133,8 @@ sets:
         of: down-f32-decode
         expect: extremes
         replace:
-          "multiply_bf16x2(signs << 8 | magnitudes << 4 | nans, kTwoToThe120)":
-            "signs << 8 | ((magnitudes << 4) + 0x3c003c00) | nans"
+          "multiply_bf16x2(tiny.x, kTwoToThe120)": "__vaddus2(tiny.x, 0x3c003c00)"
+          "multiply_bf16x2(tiny.y, kTwoToThe120)": "__vaddus2(tiny.y, 0x3c003c00)"
       relu-by-fmaxf:
         of: relu2-decode
         expect: nonfinite
@@ -175,11 +175,13 @@ sets:
         expect: permute
         replace:
           "if (chunk >= chunks) break;": "if (chunk >= chunks) ring[i] = {};"
+          "kChunksAhead = 2": "kChunksAhead = 4"
       prompt-sums-in-another-order:
         of: down-f32-prompt
         expect: same_as
         replace:
-          "(rows[i] + chunk * kChunk)": "(rows[i] + (chunks - 1 - chunk) * kChunk)"
+          "x(matmul.x)": "x(matmul.x + (matmul.shape.chunks - 1) * kChunk)"
+          "(x + chunk * kChunk)": "(x - chunk * kChunk)"
           "[&](int chunk) {": "[&](int turn) { const int chunk = chunks - 1 - turn;"
       prompt-ignores-skip:
         of: relu2-prompt
@@ -265,7 +267,7 @@ sets:
         like: relu2-decode
         same_as: relu2-decode
         params: {form: prompt, epilogue: Relu2}
-        scratch: {<<: [*items-of-64, *packed]}
+        scratch: {<<: [*items-of-128, *packed]}
         dims: {<<: *expert-dims, n: {tile: 128, step: 8}}
       down-bf16-decode:
         like: relu2-decode
@@ -285,7 +287,7 @@ sets:
         like: down-bf16-decode
         same_as: down-bf16-decode
         params: {form: prompt, epilogue: Linear<bf16>}
-        scratch: {<<: [*items-of-64, *packed]}
+        scratch: {<<: [*items-of-128, *packed]}
         dims: {<<: *expert-dims, n: {tile: 128, step: 8}}
       down-f32-decode:
         like: down-bf16-decode
@@ -296,7 +298,7 @@ sets:
         like: down-f32-decode
         same_as: down-f32-decode
         params: {form: prompt, epilogue: Linear<float>}
-        scratch: {<<: [*items-of-64, *packed]}
+        scratch: {<<: [*items-of-128, *packed]}
         dims: {<<: *expert-dims, n: {tile: 128, step: 8}}
 
     controls:
@@ -323,7 +325,7 @@ sets:
         like: swiglu-decode
         same_as: swiglu-decode
         params: {form: prompt, epilogue: SwiGlu}
-        scratch: *items-of-64
+        scratch: *items-of-128
         dims: {<<: *expert-dims, n: {tile: 64}}
       relu2-decode:
         <<: *fp8
@@ -336,7 +338,7 @@ sets:
         like: relu2-decode
         same_as: relu2-decode
         params: {form: prompt, epilogue: Relu2}
-        scratch: *items-of-64
+        scratch: *items-of-128
         dims: {<<: *expert-dims, n: {tile: 128}}
       down-bf16-decode:
         <<: *fp8
@@ -349,7 +351,7 @@ sets:
         like: down-bf16-decode
         same_as: down-bf16-decode
         params: {form: prompt, epilogue: Linear<bf16>}
-        scratch: *items-of-64
+        scratch: *items-of-128
         dims: {<<: *expert-dims, n: {tile: 128}}
       down-f32-decode:
         like: down-bf16-decode
@@ -360,7 +362,7 @@ sets:
         like: down-f32-decode
         same_as: down-f32-decode
         params: {form: prompt, epilogue: Linear<float>}
-        scratch: *items-of-64
+        scratch: *items-of-128
         dims: {<<: *expert-dims, n: {tile: 128}}
 
     controls:
@@ -456,7 +458,7 @@ sets:
         outputs:
           y: bf16[rows, slots, n]
         scratch:
-          <<: *items-of-64
+          <<: *items-of-128
           projections: bf16[rows, slots, 2 * n]
         shapes:
           - {rows: 100, slots: 2, experts: 5, n: 24, k: 128}
@@ -468,7 +470,7 @@ sets:
       fused-swiglu:
         like: matmul-then-swiglu
         same_as: matmul-then-swiglu
-        scratch: *items-of-64
+        scratch: *items-of-128
       scale-then-sum:
         source: kernels/moe_layer.cu
         launch: kernels/moe_layer.py:combine
@@ -508,7 +510,7 @@ sets:
           y: f32[rows, hidden]
         scratch:
           <<: &layer-scratch
-            <<: *items-of-64
+            <<: *items-of-128
             activated: bf16[rows, slots, inner]
             down: f32[rows, slots, hidden]
           projections: bf16[rows, slots, 2 * inner]
@@ -697,7 +699,7 @@ sets:
 equivalent:
   - file: kernels/decode_form.cuh
     reason: how far ahead the loads run changes only the speed
-    replace: {"kChunksAhead = 4": ["kChunksAhead = 3", "kChunksAhead = 5"]}
+    replace: {"kChunksAhead = 2": ["kChunksAhead = 1", "kChunksAhead = 3"]}
   - file: kernels/decode_form.cuh
     reason: the extra pass of the loop is stopped by the test inside it
     replace:
@@ -710,15 +712,21 @@ equivalent:
   - file: kernels/prompt_form.cuh
     reason: *idle-work
     replace:
-      "block_line + warp_line >= matmul.lines()":
-        ["block_line + warp_line > matmul.lines()", "block_line - warp_line >= matmul.lines()", "false"]
-      "tile * kQuads >= count": ["tile * kQuads > count", "false"]
+      "block_line + warp_line < matmul.lines()":
+        ["block_line + warp_line <= matmul.lines()", "block_line - warp_line < matmul.lines()"]
+      "kQuads >= warp_pairs": "kQuads > warp_pairs"
+      "first >= count": ["first > count", "false"]
   - file: kernels/prompt_form.cuh
-    reason: another depth of the pipeline, a chunk copied twice or an earlier wait changes only the speed
+    reason: store() makes the same test
     replace:
-      "kStages = 3": ["kStages = 2", "kStages = 4"]
-      "chunk < kStages - 1": ["chunk <= kStages - 1", "chunk < kStages - 0"]
-      "<kStages - 2>": "<kStages - 3>"
+      "block_line + own_line >= matmul.lines()":
+        ["block_line + own_line > matmul.lines()", "block_line - own_line >= matmul.lines()", "false"]
+  - file: kernels/prompt_form.cuh
+    reason: how far ahead the tiles are loaded changes only the speed
+    replace: {"kTilesAtOnce = 2": ["kTilesAtOnce = 1", "kTilesAtOnce = 3"]}
+  - file: kernels/routed_matmul.cuh
+    reason: it only steers the compiler's use of registers
+    replace: {"kLeastBlocks = 1": ["kLeastBlocks = 0", "kLeastBlocks = 2"]}
   - file: kernels/prompt_form.cuh
     reason: the extra element is never used
     replace: {"sums[kTiles][2]": "sums[kTiles][3]"}
@@ -732,14 +740,8 @@ equivalent:
     reason: the sign of a zero weight is lost in the tensor core's sum
     replace: {"0x80008000": "0x80000000"}
   - file: kernels/narrow_floats.cuh
-    reason: the code's own bits set the exponent bit that this drops, so it is the same NaN
-    replace: {"* 0xff;": "* 0xfe;"}
-  - file: kernels/narrow_floats.cuh
-    reason: &unselected the selector never picks a byte of that operand
-    replace: {"__byte_perm(0x8000, 0,": "__byte_perm(0x8000, 1,"}
-  - file: kernels/nvfp4_experts.cu
-    reason: *unselected
-    replace: {"[step % 2], 0,": "[step % 2], 1,"}
+    reason: the selector never picks a byte of that operand
+    replace: {"pick_bytes(0, (codes": "pick_bytes(1, (codes"}
   - file: kernels/gguf_blocks.cuh
     reason: j is group % 4, and this branch has group < 4
     replace: {"? scales[j] & 63": "? scales[group] & 63", "? mins[j] & 63": "? mins[group] & 63"}

@@ -14,11 +14,12 @@ struct PackedBf16 {
   };
 
   __device__ Packed load(MatrixShape shape, int expert, int row, int chunk) const {
-    const size_t index = (size_t(expert) * shape.height + row) / kQuads * shape.chunks + chunk;
-    const LaneWords* own = blocks + index * kBlocksPerChunk * kWarpSize + row % kQuads * kQuadSize + lane_in_quad();
+    const size_t first = (size_t(expert) * shape.height + row) / kQuads * shape.chunks;
+    const LaneWords* own = blocks + first * kBlocksPerChunk * kWarpSize + row % kQuads * kQuadSize + lane_in_quad();
     Packed packed;
 #pragma unroll
-    for (int block = 0; block < kBlocksPerChunk; ++block) packed.blocks[block] = own[block * kWarpSize];
+    for (int block = 0; block < kBlocksPerChunk; ++block)
+      packed.blocks[block] = own[(chunk * kBlocksPerChunk + block) * kWarpSize];
     return packed;
   }
 
@@ -34,7 +35,7 @@ struct PackedBf16 {
 };
 
 template <class Form, class Epilogue>
-__global__ void __launch_bounds__(Form::kThreads)
+__global__ void __launch_bounds__(Form::kThreads, kLeastBlocks)
     multiply_items(const LaneWords* packed, const bf16* x, typename Epilogue::Output* __restrict__ y,
                    const Item<Form::kItemSize>* items, const int* item_count, int height, int k, int pairs_per_row,
                    int skip) {

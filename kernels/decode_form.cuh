@@ -1,7 +1,7 @@
 // The routed matmul for few tokens, where reading the weights is the whole cost.
 //
 // A block is one warp: 8 lines times an item of 16 pairs, from global memory straight to registers. Splitting k over
-// more warps would change the order of the sum, so latency is hidden by loading several chunks ahead.
+// more warps would change the order of the sum, so latency is hidden by loading chunks ahead.
 #pragma once
 #include "routed_matmul.cuh"
 
@@ -9,7 +9,7 @@ struct Decode {
   static constexpr int kItemSize = 16;
   static constexpr int kThreads = kWarpSize;
   static constexpr int kTiles = kItemSize / kQuads;
-  static constexpr int kChunksAhead = 4;
+  static constexpr int kChunksAhead = 2;  // more takes registers, and so leaves room for fewer warps
 
   static __device__ Fragment load_activations(const bf16* row, int chunk) {
     const unsigned* words = reinterpret_cast<const unsigned*>(row + chunk * kChunk);

@@ -23,7 +23,7 @@ class Form:
 
 FORMS = {
     "decode": Form("Decode", item_size=16, threads=32, weight_rows=16),
-    "prompt": Form("Prompt", item_size=64, threads=128, weight_rows=128),
+    "prompt": Form("Prompt", item_size=128, threads=128, weight_rows=128),
 }
 
 

@@ -19,10 +19,10 @@ struct Fp8Block {
   static_assert(kQuadSize * sizeof(uint4) == kChunk, "a quad loads a chunk of a row at once");
 
   __device__ Packed load(MatrixShape shape, int expert, int row, int chunk) const {
-    const size_t index = (size_t(expert) * shape.height + row) * shape.chunks + chunk;
+    const uint4* own_codes = codes + (size_t(expert) * shape.height + row) * shape.chunks * kQuadSize + lane_in_quad();
     const size_t block_row = size_t(expert) * cdiv(shape.height, kBlock) + row / kBlock;
-    const int scale_stride = cdiv(shape.chunks * kChunk, kBlock);
-    return {codes[index * kQuadSize + lane_in_quad()], scales[block_row * scale_stride + chunk * kChunk / kBlock]};
+    const float* row_scales = scales + block_row * cdiv(shape.chunks * kChunk, kBlock);
+    return {own_codes[chunk * kQuadSize], row_scales[chunk * kChunk / kBlock]};
   }
 
   // Byte j of `even` and of `odd` are the two inputs of word j.
@@ -30,12 +30,14 @@ struct Fp8Block {
     const uint4 run = packed.codes;
     const uint2 even = deal_bytes({even_bytes(run.x, run.y), even_bytes(run.z, run.w)});
     const uint2 odd = deal_bytes({odd_bytes(run.x, run.y), odd_bytes(run.z, run.w)});
+    const uint2 front = interleave_bytes(even.x, odd.x), back = interleave_bytes(even.y, odd.y);
+    const unsigned steps[kSteps] = {front.x, front.y, back.x, back.y};
     Fragment weights;
 #pragma unroll
-    for (int j = 0; j < 4; ++j) {
-      const unsigned byte_of_each = 0x400 + 0x101 * j;
-      weights.words[j] = e4m3x2_to_bf16x2(__byte_perm(even.x, odd.x, byte_of_each));
-      weights.words[j + 4] = e4m3x2_to_bf16x2(__byte_perm(even.y, odd.y, byte_of_each));
+    for (int step = 0; step < kSteps; ++step) {
+      const uint2 values = e4m3x4_to_bf16x4(steps[step]);
+      weights.words[2 * step] = values.x;
+      weights.words[2 * step + 1] = values.y;
     }
     return weights;
   }
@@ -44,7 +46,7 @@ struct Fp8Block {
 };
 
 template <class Form, class Epilogue>
-__global__ void __launch_bounds__(Form::kThreads)
+__global__ void __launch_bounds__(Form::kThreads, kLeastBlocks)
     multiply_items(const uint4* codes, const float* scales, const bf16* x, typename Epilogue::Output* __restrict__ y,
                    const Item<Form::kItemSize>* items, const int* item_count, int height, int k, int pairs_per_row,
                    int skip) {

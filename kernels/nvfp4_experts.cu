@@ -18,21 +18,21 @@ struct Nvfp4 {
   };
 
   __device__ Packed load(MatrixShape shape, int expert, int row, int chunk) const {
-    const size_t index = (size_t(expert) * shape.height + row) * shape.chunks + chunk;
-    return {codes[index * kQuadSize + lane_in_quad()], scales[index]};
+    const size_t first = (size_t(expert) * shape.height + row) * shape.chunks;
+    const uint2* own_codes = codes + first * kQuadSize + lane_in_quad();
+    return {own_codes[chunk * kQuadSize], (scales + first)[chunk]};
   }
 
   // A code times its scale has at most 6 significant bits, so it is exact in bf16.
   static __device__ Fragment decode(const Packed& packed) {
     const uint2 own = deal_bytes(packed.codes);
-    const unsigned step_scales[2] = {e4m3x2_to_bf16x2(packed.scales), e4m3x2_to_bf16x2(packed.scales >> 8)};
+    const uint2 step_scales = e4m3x4_to_bf16x4(packed.scales);
+    const ushort2 front = halves_of(step_scales.x), back = halves_of(step_scales.y);
     Fragment weights;
 #pragma unroll
-    for (int step = 0; step < kSteps; ++step) {
-      const uint2 values = e2m1x4_to_bf16x4((step < 2 ? own.x : own.y) >> step % 2 * 16);
-      const unsigned scale = __byte_perm(step_scales[step % 2], 0, step < 2 ? 0x1010 : 0x3232);
-      weights.words[2 * step] = multiply_bf16x2(values.x, scale);
-      weights.words[2 * step + 1] = multiply_bf16x2(values.y, scale);
+    for (int j = 0; j < 4; ++j) {
+      weights.words[j] = multiply_bf16x2(e2m1x2_to_bf16x2(own.x, j), j < 2 ? front.x : front.y);
+      weights.words[j + 4] = multiply_bf16x2(e2m1x2_to_bf16x2(own.y, j), j < 2 ? back.x : back.y);
     }
     return weights;
   }
@@ -42,7 +42,7 @@ struct Nvfp4 {
 };
 
 template <class Form, class Epilogue>
-__global__ void __launch_bounds__(Form::kThreads)
+__global__ void __launch_bounds__(Form::kThreads, kLeastBlocks)
     multiply_items(const uint2* codes, const unsigned* scales, const float* tensor_scale, const bf16* x,
                    typename Epilogue::Output* __restrict__ y, const Item<Form::kItemSize>* items, const int* item_count,
                    int height, int k, int pairs_per_row, int skip) {

@@ -5,7 +5,8 @@
 //
 // A Format gives:
 //   Packed            what a lane loads for one chunk of one weight row
-//   load, decode      memory to Packed, and Packed to Fragment; apart, so that loads can run ahead
+//   load, decode      memory to Packed, and Packed to Fragment; apart, so that loads can run ahead. load adds the
+//                     chunk last, which lets the compiler work out a row's 64-bit address once
 //   kScalesEachChunk  whether Packed has an fp32 `scale` for the chunk's sum
 //   finish            the last scaling of a whole sum
 #pragma once
@@ -32,6 +33,9 @@ struct SwiGlu {
   static constexpr bool kGated = true;
   static __device__ bf16 apply(float gate, float up) { return bf16(swiglu(round_to_bf16(gate), round_to_bf16(up))); }
 };
+
+// For __launch_bounds__. Without it, ptxas saves registers by moving each load down to its first use.
+constexpr int kLeastBlocks = 1;
 
 struct MatrixShape {
   int height, chunks;

@@ -4,19 +4,18 @@
 
 __device__ inline unsigned shared_address(const void* pointer) { return __cvta_generic_to_shared(pointer); }
 
-// The copy passes through no register, so the thread goes on at once. `.cg` keeps it out of L1.
-__device__ inline void start_copy(uint4* to_shared, const uint4* from_global) {
-  asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(shared_address(to_shared)), "l"(from_global)
-               : "memory");
+// The copy passes through no register, so the thread goes on at once. `.cg` keeps it out of L1. A blank copy reads
+// nothing and writes zeros.
+__device__ inline void start_copy(uint4* to_shared, const void* from_global, bool is_blank) {
+  asm volatile(
+      "{ .reg .pred blank; setp.ne.b32 blank, %2, 0; cp.async.cg.shared.global [%0], [%1], 16, blank; }"
+      :
+      : "r"(shared_address(to_shared)), "l"(from_global), "r"(int(is_blank))
+      : "memory");
 }
 
-__device__ inline void close_copy_group() { asm volatile("cp.async.commit_group;" ::: "memory"); }
-
-// Waits for this thread's own copies, all but the newest kPending groups. Other threads' copies need a barrier too.
-template <int kPending>
-__device__ void wait_for_copies() {
-  asm volatile("cp.async.wait_group %0;" ::"n"(kPending) : "memory");
-}
+// Waits for this thread's own copies. Other threads' copies need a barrier too.
+__device__ inline void wait_for_copies() { asm volatile("cp.async.wait_all;" ::: "memory"); }
 
 // One chunk of one activation row. ldmatrix reads the same 16 bytes of 8 rows at once, and the padding moves each
 // row on by 4 banks, so that the 8 do not collide.

@@ -33,8 +33,7 @@ __device__ inline void multiply_chunk(Sums& sums, const Fragment& upper, const F
 #pragma unroll
   for (int step = 0; step < kSteps; ++step) {
     const int low = 2 * step, high = low + 1;
-    asm volatile(
-        "mma.sync.aligned.m16n8k16.row.col.f32.bf16.bf16.f32 {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, {%0,%1,%2,%3};"
+    asm("mma.sync.aligned.m16n8k16.row.col.f32.bf16.bf16.f32 {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, {%0,%1,%2,%3};"
         : "+f"(sums.upper[0]), "+f"(sums.upper[1]), "+f"(sums.lower[0]), "+f"(sums.lower[1])
         : "r"(upper.words[low]), "r"(lower.words[low]), "r"(upper.words[high]), "r"(lower.words[high]),
           "r"(x.words[low]), "r"(x.words[high]));

@@ -6,8 +6,8 @@ x-plans:
     items: i32[(rows * slots + 15 * min(experts, rows * slots)) // 16, 2 + 16]
     item_count: i32[1]
     spans: i32[experts, 2]
-  - &items-of-64
-    items: i32[(rows * slots + 63 * min(experts, rows * slots)) // 64, 2 + 64]
+  - &items-of-128
+    items: i32[(rows * slots + 127 * min(experts, rows * slots)) // 128, 2 + 128]
     item_count: i32[1]
     spans: i32[experts, 2]
 
@@ -61,7 +61,7 @@ sets:
         like: nvfp4-decode
         same_as: nvfp4-decode
         params: {form: prompt, epilogue: Linear<bf16>}
-        scratch: *items-of-64
+        scratch: *items-of-128
       bf16-decode:
         like: nvfp4-decode
         source: ../../kernels/bf16_experts.cu
@@ -80,4 +80,4 @@ sets:
         like: bf16-decode
         same_as: bf16-decode
         params: {form: prompt, epilogue: Linear<bf16>}
-        scratch: {<<: [*items-of-64, *packed]}
+        scratch: {<<: [*items-of-128, *packed]}
