@@ -11,7 +11,8 @@ PRELUDE = """#define SHARED(pointer) "r"((unsigned)__cvta_generic_to_shared(poin
 #define COMMIT PTX("cp.async.commit_group;")
 #define WAIT(groups) PTX("cp.async.wait_group " #groups ";")
 #define THEN PTX("")
-extern "C" __global__ void k(int* y) { __shared__ int s[64]; const int t = threadIdx.x;
+#define WIDE(to, v) asm volatile("st.shared.v4.b32 [%0], {%1, %1, %1, %1};" :: SHARED(to), "r"(v) : "memory")
+extern "C" __global__ void k(int* y) { __shared__ __align__(16) int s[64]; const int t = threadIdx.x;
 """
 FILL = "s[t] = t; __syncthreads();"
 HALF = "0xffffu << (t & 16)"
@@ -27,6 +28,11 @@ ORDERINGS = {
     "across warps": "s[t] = t; __syncwarp(); [[__syncthreads();]] y[t] = s[t ^ 32];",
     "across half-warps": f"s[t] = t; __syncwarp({HALF}); [[__syncwarp(0x10001u << t % 16);]] y[t] = s[t ^ 17];",
     "bytes": "((char*)s)[t] = t; [[__syncthreads();]] y[t] = s[t % 16];",
+    "16 bytes over a word being read": FILL + "y[t] = s[63 - t]; [[__syncthreads();]] if (t < 16) WIDE(s + 4 * t, 99);",
+    "a word of 16 bytes being written": FILL
+    + "if (t < 16) WIDE(s + 4 * t, 99); [[__syncthreads();]] y[t] = s[63 - t];",
+    "16 bytes over a byte being written": "if (t == 40) ((char*)s)[13] = 1; [[__syncthreads();]] if (!t) WIDE(s, 0);",
+    "16 bytes over a copy in flight": "COPY(s + t, y + t); COMMIT; [[WAIT(0);]] __syncthreads(); if (!t) WIDE(s, 0);",
     "atomics, then a read": FILL + "atomicAdd(s, 1); [[__syncthreads();]] y[t] = s[0];",
     "a copy and its wait": "COPY(s + t, y + t); COMMIT; [[WAIT(0);]] y[t] = s[t];",
     "a wait that leaves the copy": "COPY(s + t, y + t); COMMIT; [[COMMIT;]] WAIT(1); __syncthreads(); y[t] = s[t];",
@@ -68,9 +74,9 @@ def test_no_false_alarm(name):
 
 def test_a_race_names_both_lines_and_both_threads():
     _, (fault,) = run("if (t == 1) s[3] = y[0];\nTHEN; if (t == 2) y[1] = s[3];")
-    assert fault.source == "kernel.cu:9"
+    assert fault.source == "kernel.cu:10"
     assert "races with the write by thread (1, 0, 0)" in fault.message
-    assert "kernel.cu:8" in fault.message
+    assert "kernel.cu:9" in fault.message
     assert "thread (2, 0, 0) of block (0, 0, 0)" in fault.message
 
 

@@ -3,8 +3,9 @@
 from ..llvm.primitives import allocate, fill, lowest_bit, release
 from ..llvm.records import Array, Bytes, Words, size_of
 from .barriers import clear_barriers
+from .cells import cell_bytes, granules_of
 from .order import IN_ORDER, REVERSED, arrange
-from .races import WIDEST_CELL_SHIFT, tick
+from .races import tick
 from .state import (
     BARRIERS,
     DEADLOCKED,
@@ -26,13 +27,9 @@ CLOCKS_BYTES = 8 * LANES
 EXCHANGE_BYTES = 4 * LANES * EXCHANGE_ROWS
 
 
-def cell_bytes(machine: Machine) -> int:
-    return machine.shared_bytes * size_of(Cell) if machine.watch_shared else 0
-
-
 def block_bytes(machine: Machine) -> int:
     warp_bytes = size_of(Warp) + EXCHANGE_BYTES + (2 + LANES) * CLOCKS_BYTES + LANES * machine.thread_bytes
-    fixed_bytes = size_of(Block) + BARRIERS * (size_of(Barrier) + CLOCKS_BYTES) + machine.segment_count + CACHE_LINE
+    fixed_bytes = size_of(Block) + BARRIERS * (size_of(Barrier) + CLOCKS_BYTES) + granules_of(machine) + CACHE_LINE
     return fixed_bytes + machine.warp_count * warp_bytes + machine.shared_bytes + cell_bytes(machine)
 
 
@@ -52,8 +49,7 @@ def new_block(machine: Machine) -> Block:
         free = place_warp(block, index, free)
     block.shared = free
     block.cells = Array[Cell](free + machine.shared_bytes)
-    block.cell_shifts = Bytes(block.cells.address + cell_bytes(machine))
-    fill(block.cell_shifts.address, WIDEST_CELL_SHIFT, machine.segment_count)
+    block.halvings = Bytes(block.cells.address + cell_bytes(machine))
     arrange(machine, machine.lane_order, LANES)
     arrange(machine, machine.warp_order, machine.warp_count)
     return block

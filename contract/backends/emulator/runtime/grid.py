@@ -8,7 +8,7 @@ from .state import OUT_OF_MEMORY, Block, Machine
 
 MAX_RESIDENT_THREADS = 132 * 2048  # what an H100 holds at once
 MAX_RESIDENT_BLOCKS = 132 * 32
-MAX_RESIDENT_BYTES = 1 << 30
+MAX_RESIDENT_BYTES = 2 << 30
 MAX_SHUFFLED_BLOCKS = 1 << 26
 
 

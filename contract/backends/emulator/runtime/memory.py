@@ -66,7 +66,7 @@ def read_shared(thread: Thread, address: int, access: int) -> int:
     if not segment.address:
         return refuse(thread, address, access)
     if segment.is_watched:
-        watch_read(thread, address >> SEGMENT_BITS, segment, address - segment.start, access)
+        watch_read(thread, segment, address - segment.start, access)
     return thread.block.shared + segment.offset + address - segment.start
 
 
@@ -80,7 +80,7 @@ def write_shared_from(thread: Thread, address: int, access: int, value: Bytes) -
     if not segment.address:
         return refuse(thread, address, access)
     if segment.is_watched:
-        watch_write(thread, address >> SEGMENT_BITS, segment, address - segment.start, access, value)
+        watch_write(thread, segment, address - segment.start, access, value)
     return thread.block.shared + segment.offset + address - segment.start
 
 

@@ -5,8 +5,9 @@ and thread) of its last write and of two reads. Two accesses race unless somethi
 barrier, a __syncwarp, or a fence followed by a volatile or atomic read.
 """
 
-from ..llvm.primitives import copy, lowest_bit
-from ..llvm.records import Array, Bytes, size_of
+from ..llvm.primitives import lowest_bit
+from ..llvm.records import Array, Bytes
+from .cells import GRANULE, GRANULE_SHIFT, cells_at, halvings_for, make_whole
 from .state import (
     ASYNC,
     LANES,
@@ -24,8 +25,6 @@ from .state import (
     fault,
     thread_at,
 )
-
-WIDEST_CELL_SHIFT = 4
 
 THREAD_MASK = 0x3FF
 WAS_STRONG = 1 << 10
@@ -99,30 +98,13 @@ def stamp_of(thread: Thread, access: int) -> int:
     return thread.block.clock << TIME_SHIFT | access >> SITE_SHIFT << STAMP_SITE_SHIFT | strength | thread.index
 
 
-def cell_shift(block: Block, number: int, size: int) -> int:
-    """A variable's cells are as wide as its narrowest access so far, so that wide accesses check few of them."""
-    if 1 << block.cell_shifts[number] > size:
-        split_cells(block, number, lowest_bit(size))
-    return block.cell_shifts[number]
-
-
-def split_cells(block: Block, number: int, shift: int) -> None:
-    segment = block.machine.segments[number]
-    cells = Array[Cell](block.cells[segment.offset].address)
-    index = segment.size + (1 << shift) - 1 >> shift
-    while index:
-        index -= 1
-        copy(cells[index].address, cells[index >> block.cell_shifts[number] - shift].address, size_of(Cell))
-    block.cell_shifts[number] = shift
-
-
-def watch_read(thread: Thread, number: int, segment: Segment, offset: int, access: int) -> None:
+def watch_read(thread: Thread, segment: Segment, offset: int, access: int) -> None:
     block = thread.block
-    shift = cell_shift(block, number, access & SIZE_MASK)
+    halvings = halvings_for(block, segment.offset + offset, access & SIZE_MASK)
+    cells = cells_at(block, segment.offset + offset, halvings)
     stamp = stamp_of(thread, access)
-    first = segment.offset + (offset >> shift)
-    for index in range(first, first + ((access & SIZE_MASK) >> shift)):
-        cell = block.cells[index]
+    for index in range((access & SIZE_MASK) >> GRANULE_SHIFT - halvings):
+        cell = cells[index]
         write = cell.write
         if write >> TIME_SHIFT < block.start_time:
             fault(thread, UNWRITTEN, access, segment.start + offset, 0)
@@ -140,14 +122,20 @@ def remember_read(thread: Thread, cell: Cell, stamp: int) -> None:
     cell.read = stamp
 
 
-def watch_write(thread: Thread, number: int, segment: Segment, offset: int, access: int, value: Bytes) -> None:
+def watch_write(thread: Thread, segment: Segment, offset: int, access: int, value: Bytes) -> None:
     """`value` is about to be stored. An atomic has none, and counts as a change."""
     block = thread.block
-    shift = cell_shift(block, number, access & SIZE_MASK)
+    halvings = halvings_for(block, segment.offset + offset, access & SIZE_MASK)
+    cells = cells_at(block, segment.offset + offset, halvings)
+    shift = GRANULE_SHIFT - halvings
     stamp = stamp_of(thread, access)
     is_issue = access & ASYNC and access & READS  # a cp.async reads as it is issued, and only writes as it lands
+    is_plain = is_issue or not access & READS
+    if access & SIZE_MASK == GRANULE and is_plain and is_settled(block, cells, 1 << halvings):
+        make_whole(block, segment.offset + offset, stamp | IN_FLIGHT if is_issue else stamp)
+        return
     for piece in range((access & SIZE_MASK) >> shift):
-        cell = block.cells[segment.offset + (offset >> shift) + piece]
+        cell = cells[piece]
         is_written = cell.write >> TIME_SHIFT >= block.start_time
         if not is_written and access & READS and not is_issue:
             fault(thread, UNWRITTEN, access, segment.start + offset, 0)
@@ -162,6 +150,17 @@ def watch_write(thread: Thread, number: int, segment: Segment, offset: int, acce
         if rival:
             fault(thread, RACE, access, segment.start + offset, rival)
         cell.write = stamp | IN_FLIGHT if is_issue else stamp
+
+
+def is_settled(block: Block, cells: Array[Cell], count: int) -> bool:
+    """Whether every access to these cells was over before the last barrier, so that none can race with any to come."""
+    latest = 0
+    for index in range(count):
+        cell = cells[index]
+        if cell.write & IN_FLIGHT:
+            return False
+        latest = max(max(latest, cell.write), max(cell.read, cell.other_read))
+    return latest >> TIME_SHIFT < block.barrier_time
 
 
 def rival_of_write(thread: Thread, cell: Cell, stamp: int, access: int) -> int:

@@ -133,7 +133,7 @@ class Block(Record):
     busy_barriers: int
     shared: int
     cells: Array[Cell]
-    cell_shifts: Bytes  # for each segment, log2 of the bytes in a cell
+    halvings: Bytes  # of each granule; see `cells`
     clock: int
     start_time: int
     barrier_time: int
