@@ -46,7 +46,7 @@ class Workshop:
         has_the_same_weights = case.dims | {ROWS: 0} == self._last_dims | {ROWS: 0}
         if not case.is_large or not has_the_same_weights:
             self.drop_large()
-        elif case.dims != self._last_dims:
+        elif case.dims != self._last_dims or case.origin == "wide":  # there is room for only one wide run
             self.large_runs.clear()
         self._last_dims = case.dims
         self.device.keep_within(gpu_bytes)

@@ -65,3 +65,19 @@ def test_large_cases_catch_narrow_offsets_and_one_bad_row(tmp_path, monkeypatch,
     if "BAD_ROW" in defines:
         assert "y[697, 0]" in findings[0].message
         assert "only row 697" in findings[0].message
+
+
+def test_one_forms_wide_outputs_are_dropped_before_the_other_form_runs(tmp_path, monkeypatch):
+    for module in ("contract.cases.scale", "contract.gates.scale"):
+        monkeypatch.setattr(f"{module}.WIDE_OFFSET", 2**12)
+    write_project(tmp_path, {"a": {}, "b": {"same_as": "a"}})
+    device = CpuDevice()
+    device.is_gpu = True
+    workshop = Workshop(device, lambda launch: None)
+    for kernel in load_contract(tmp_path / "contract.yaml").sets["demo"].kernels.values():
+        (case,) = CHECKS["wide"].cases(kernel, 0)
+        workshop.clear_for(case, 1)
+        assert examine(workshop, kernel, "wide", case).status == "held"
+        held = []
+        workshop.large_runs.keep_if(lambda key, held=held: held.append(key[0]) or True)
+        assert held == [kernel]
