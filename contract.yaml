@@ -714,8 +714,19 @@ equivalent:
     replace:
       "block_line + warp_line < matmul.lines()":
         ["block_line + warp_line <= matmul.lines()", "block_line - warp_line < matmul.lines()"]
-      "kQuads >= warp_pairs": "kQuads > warp_pairs"
+      "? count : 0, 0)": ["? count : 1, 0)", "? count : 0, 1)"]
+      "(tile + 1) * kQuads >=":
+        ["(tile + 1) * kQuads >", "(tile - 1) * kQuads >=", "(tile + 0) * kQuads >=", "(tile + 1) + kQuads >="]
+      "(tile + 1) % kTilesAtOnce == 0 && (tile + 1) * kQuads >= warp_pairs": "false"
       "first >= count": ["first > count", "false"]
+  - file: kernels/prompt_form.cuh
+    reason: after which tiles the loop may stop early changes only the speed
+    replace:
+      "(tile + 1) % kTilesAtOnce": ["(chunk + 1) % kTilesAtOnce", "(tile + 0) % kTilesAtOnce", "(tile + 2) % kTilesAtOnce"]
+      "% kTilesAtOnce == 0": ["% kTilesAtOnce != 0", "% kTilesAtOnce == 1", "/ kTilesAtOnce == 0"]
+  - file: kernels/prompt_form.cuh
+    reason: the extra pass of the loop is stopped by the test inside it
+    replace: {"first < kItemSize": "first <= kItemSize"}
   - file: kernels/prompt_form.cuh
     reason: store() makes the same test
     replace:
