@@ -11,7 +11,7 @@ from contract.gates.findings import Outcome
 from contract.gates.table import REST
 from contract.runner.ledger import Job
 from contract.runner.process import Post, Worker
-from contract.runner.room import ALONE, Room, bytes_needed
+from contract.runner.room import ALONE, Room, bytes_needed, is_oversized
 from contract.runner.sanitizer import SANITIZED
 from contract.spec.model import Kernel
 
@@ -49,7 +49,8 @@ class Crew:
     def give(self, slot: int, kernel: Kernel, job: Job) -> None:
         """A slot has one job at a time. It starts when there is room."""
         self._waiting[slot] = _Task(kernel, job, bytes_needed(kernel, job))
-        self._start_if_there_is_room(slot)
+        if not is_oversized(self._waiting[slot].need):  # until every slot has its job, a busy one may look idle
+            self._start_if_there_is_room(slot)
 
     def outcomes(self) -> Iterator[tuple[int, Outcome]]:
         """Waits until a worker has something to say, or has been silent for too long."""
@@ -71,10 +72,7 @@ class Crew:
                     yield slot, outcome
 
     def close(self) -> None:
-        for worker in self._workers.values():
-            worker.stop()
-        for slot in list(self._workers):
-            self._dismiss(slot)
+        self._dismiss(*self._workers)
 
     def _make_room(self) -> None:
         """While a job waits, the workers that sit on buffers without working are told to let go of them."""
@@ -91,6 +89,9 @@ class Crew:
         room = self._room(slot)
         line = (each for each, task in self._waiting.items() if task.need and self._room(each) is room)
         if slot not in self._working and room.admits(slot, self._waiting[slot].need, is_next=next(line, slot) == slot):
+            if is_oversized(self._waiting[slot].need):
+                idle = self._workers.keys() - self._working.keys() - {slot}
+                self._dismiss(*(each for each in idle if self._room(each) is room))
             self._start(slot, self._waiting.pop(slot))
 
     def _start(self, slot: int, task: _Task) -> None:
@@ -104,10 +105,12 @@ class Crew:
         self._working[slot] = task
         self._workers[slot].start(task.kernel, task.job, task.need or ALONE)
 
-    def _dismiss(self, slot: int) -> None:
-        self._workers[slot].stop()
-        self._workers.pop(slot).wait()
-        self._room(slot).leave(slot, 0)
+    def _dismiss(self, *slots: int) -> None:
+        for slot in slots:
+            self._workers[slot].stop()
+        for slot in slots:
+            self._workers.pop(slot).wait()
+            self._room(slot).leave(slot, 0)
 
     def _room(self, slot: int) -> Room:
         return self._rooms[slot % len(self._rooms)]

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 
 from contract.gates.table import STEPS
 from contract.runner.ledger import Job, Ledger
+from contract.runner.room import bytes_needed, is_oversized
 from contract.runner.sanitizer import SANITIZED
 from contract.spec.tensors import ROWS
 
@@ -94,11 +95,12 @@ def _sharing_order(work: Work) -> tuple:
     """Jobs with the same weights, and then the same inputs, go together.
 
     `wide` goes first: it needs the GPU's memory to itself, and little of the host, which is busy compiling then.
-    Controls go last, since most are red by then.
+    Controls go late, since most are red by then. The very largest cases go last, when other workers can be let go.
     """
     (ledger, job), kernel = work, work[0].kernel
     inputs = [(tensor.type, tensor.shape({**job.case.values, ROWS: 1})) for tensor in kernel.inputs.values()]
     weights = job.case.pattern if job.case.pattern in ("exact", "cancelling") else ""
     family = (kernel.same_as or kernel).label
-    lane = (kernel.is_control, job.case.origin != "wide", job.case.origin, inputs, weights)
+    is_last = is_oversized(bytes_needed(kernel, job))
+    lane = (is_last, kernel.is_control, job.case.origin != "wide", job.case.origin, inputs, weights)
     return lane, job.case.rows, job.case.id, family, ledger.kernel.same_as is not None

@@ -10,8 +10,10 @@ from contract.runner.ledger import Job
 from contract.spec.model import Kernel
 
 ALONE = math.inf
+MOST_BYTES = 18.5e9
+"""With the contexts of eight workers, a run then fits in 24 GB."""
 MOST_SHARED_BYTES = 17e9
-"""With the contexts of eight workers, a run then fits a card of 24 GB."""
+"""Less, because what several cases need is only estimated."""
 _LIVE_BLOCKS, _LIVE_PIECES = 7, 3
 """About how many float64 arrays of each size a reference holds at once."""
 
@@ -34,6 +36,11 @@ def bytes_needed(kernel: Kernel, job: Job) -> float:
         max(sizes.values()), MOST_PIECE_ELEMENTS
     )
     return buffers + kept + 8 * elements
+
+
+def is_oversized(need: float) -> bool:
+    """It needs even the memory that the other workers' contexts take."""
+    return MOST_BYTES < need < ALONE
 
 
 class Room:

@@ -24,7 +24,7 @@ class Farm:
     """Records every start, with what the workers on that GPU may then be holding."""
 
     def __init__(self, monkeypatch, cores, answer=lambda job, size: Outcome("held")):
-        self.starts, self.holdings, self.workers = [], [], []
+        self.starts, self.holdings, self.workers, self.alive = [], [], [], []
         farm = self
 
         class StandIn:
@@ -40,6 +40,7 @@ class Farm:
                 self.holds = max(self.holds, size if job.needs_gpu else 0)
                 farm.starts.append((self.post, kernel.name, job))
                 farm.holdings.append([each.holds for each in farm.workers if each.holds and each.post == self.post])
+                farm.alive.append(sum(each.is_alive for each in farm.workers))
                 self.other_end.send(answer(job, size))
 
             def poll(self):
@@ -47,7 +48,7 @@ class Farm:
                 return self.connection.recv()
 
             def stop(self):
-                self.holds = 0
+                self.holds, self.is_alive = 0, False
 
             wait = stop
 
@@ -90,6 +91,17 @@ def test_a_case_that_needs_all_the_memory_is_not_kept_out_by_smaller_ones(monkey
     with Pool(GPU) as pool:
         list(pool.drive([("small", script(served * 20)), ("wide", script([wide]))]))
     assert [job for _, _, job in farm.starts].index(wide) < len(served)
+
+
+def test_an_oversized_case_runs_last_without_the_idle_workers(monkeypatch, tmp_path):
+    served = [{"rows": 1 << 10, "n": n} for n in range(8, 400, 8)]
+    kernels = {"big": {"served": served, "scratch": {"t": "f32[rows, n]"}}, "other": {}}
+    contract = load_contract(write_project(tmp_path, kernels) / "contract.yaml")
+    farm = Farm(monkeypatch, cores=8)
+    run_all(GPU, Selection().ledgers(contract, 0, has_gpu=True))
+    wide = [(name, job.check) for _, name, job in farm.starts].index(("big", "wide"))
+    assert wide > 0.9 * len(farm.starts)
+    assert farm.alive[wide] == 1 < max(farm.alive)
 
 
 def test_scripts_share_the_memory_too(monkeypatch, ledgers):
