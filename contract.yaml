@@ -738,6 +738,10 @@ equivalent:
   - file: kernels/routed_matmul.cuh
     reason: it only steers the compiler's use of registers
     replace: {"kLeastBlocks = 1": ["kLeastBlocks = 0", "kLeastBlocks = 2"]}
+  - file: kernels/routed_matmul.cuh
+    sets: [bf16-experts]
+    reason: with no gate and an even height, the extra line is the first row of the lower half, and stores the same bytes
+    replace: {"line >= lines()": "line > lines()"}
   - file: kernels/prompt_form.cuh
     reason: the extra element is never used
     replace: {"sums[kTiles][2]": "sums[kTiles][3]"}
