@@ -2,6 +2,7 @@
 
 import functools
 import hashlib
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -73,7 +74,11 @@ class Case:
 
 
 def buffer_bytes(kernel: Kernel, values: dict[str, Any]) -> int:
-    return sum(sum(tensor.part_bytes(values).values()) for tensor in kernel.tensors.values())
+    return sum(tensor.total_bytes(values) for tensor in kernel.tensors.values())
+
+
+def output_bytes(kernel: Kernel, values: Mapping[str, Any]) -> int:
+    return sum(tensor.total_bytes(values) for tensor in kernel.outputs.values())
 
 
 def distinct(cases: list[Case]) -> list[Case]:

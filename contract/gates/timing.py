@@ -11,7 +11,7 @@ import numpy as np
 from contract.backends.code import describe_code
 from contract.backends.execution import Tensors
 from contract.backends.libraries import load_library
-from contract.cases.case import Case
+from contract.cases.case import Case, output_bytes
 from contract.cases.inputs import Inputs
 from contract.gates.findings import Violation
 from contract.gates.harness import Harness
@@ -135,9 +135,9 @@ def routed_experts(inputs: list[Inputs]) -> dict[str, int]:
 
 def least_traffic(kernel: Kernel, values: Mapping[str, Any], routed: Mapping[str, int]) -> int:
     """Each input read once and each output written once. Scratch is the kernel's choice, and does not count."""
-    total = sum(sum(tensor.part_bytes(values).values()) for tensor in kernel.outputs.values())
+    total = output_bytes(kernel, values)
     for tensor in kernel.inputs.values():
-        size, experts = sum(tensor.part_bytes(values).values()), tensor.shape(values)[0]
+        size, experts = tensor.total_bytes(values), tensor.shape(values)[0]
         total += size * routed.get(tensor.dims[0].text, experts) // max(experts, 1)
     return total
 

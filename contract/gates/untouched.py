@@ -8,7 +8,7 @@ from contract.backends.device import NAN_BYTE, Conditions
 from contract.backends.execution import Tensors
 from contract.backends.failures import Sighting
 from contract.backends.launches import buffer_name
-from contract.cases.case import Case
+from contract.cases.case import Case, output_bytes
 from contract.cases.inputs import Inputs
 from contract.cases.shapes import Shapes
 from contract.gates.comparing import require_same, rows_of, shown
@@ -37,13 +37,10 @@ def skip_cases(shapes: Shapes) -> list[Case]:
     def skipping(case: Case, routing: str, share: float) -> Case:
         return case.but(routing=routing, skip=round(share * (kernel.experts(case.values) - 1)))
 
-    def output_bytes(case: Case) -> int:
-        return sum(sum(tensor.part_bytes(case.values).values()) for tensor in kernel.outputs.values())
-
     for case in shapes.main:
         cases += [skipping(case, "often", share) for share in (0, 0.5, 1)] + [skipping(case, "shared", 1)]
     cases += [skipping(shapes.with_rows(shapes.first, rows), "shared", 1) for rows in (1, 2, 300)]
-    served = [case for case in shapes.served if output_bytes(case) <= MAX_SERVED_SKIP_BYTES]
+    served = [case for case in shapes.served if output_bytes(kernel, case.values) <= MAX_SERVED_SKIP_BYTES]
     return cases + [skipping(case, "shared", 1) for case in [*shapes.options, shapes.least, *served]]
 
 

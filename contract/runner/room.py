@@ -2,7 +2,7 @@
 
 import math
 
-from contract.cases.case import buffer_bytes
+from contract.cases.case import buffer_bytes, output_bytes
 from contract.gates.judging import BLOCK_ELEMENTS_ON_GPU
 from contract.gates.table import CHECKS
 from contract.numerics.interval.lazy import MOST_PIECE_ELEMENTS
@@ -29,7 +29,7 @@ def bytes_needed(kernel: Kernel, job: Job) -> float:
     if job.case.origin == "wide":
         return buffers
     # Beside a run lie the first run's outputs, and those of the other form.
-    kept = 2 * sum(sum(tensor.part_bytes(values).values()) for tensor in kernel.outputs.values())
+    kept = 2 * output_bytes(kernel, values)
     sizes = {name: math.prod(tensor.shape(values)) for name, tensor in kernel.tensors.items()}
     block = max(size for name, size in sizes.items() if name in kernel.outputs or kernel.tensors[name].has_rows)
     elements = _LIVE_BLOCKS * min(block, BLOCK_ELEMENTS_ON_GPU) + _LIVE_PIECES * min(

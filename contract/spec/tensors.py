@@ -76,6 +76,9 @@ class Tensor:
         """How many entries of the first axis one row owns: more than one in `[rows * slots, n]`."""
         return self.dims[0].size({**values, ROWS: 1})
 
+    def total_bytes(self, values: Mapping[str, Any]) -> int:
+        return sum(self.part_bytes(values).values())
+
     def part_bytes(self, values: Mapping[str, Any]) -> dict[str, int]:
         layout = self.format.layout(self.shape(values))
         return {name: math.prod(part.shape) * part.dtype.itemsize for name, part in layout.items()}

@@ -181,7 +181,7 @@ def _check_shape(kernel: Kernel, shape: Written, group: str) -> None:
     values = {**shape.value, **kernel.defaults}
     if problem := kernel.problem_at(values):
         raise shape.where.error(f"this shape is not valid with the default params: {problem}")
-    size = sum(sum(tensor.part_bytes(values).values()) for tensor in kernel.tensors.values())
+    size = sum(tensor.total_bytes(values) for tensor in kernel.tensors.values())
     limit = MAX_SHAPE_BYTES if group == "shapes" else MAX_SERVED_BYTES
     if size > limit:
         hint = "; list real model sizes under `served`" if group == "shapes" else ""
