@@ -386,6 +386,7 @@ sets:
           glu: [clamped, swiglu, geglu, none] # a gate comes with its GLU
           use_gate_bias: [true, false]
         require: glu != "none" or not use_gate_bias
+        subnormals: kept # the two least MXFP4 scales are subnormal here
         inputs: &fusion-inputs
           x: q8_1[rows, k]
           w: gguf_mxfp4[experts, n, k]
@@ -777,9 +778,6 @@ equivalent:
   - file: kernels/gguf_blocks.cuh
     reason: for a scale code of 2 both branches give the same bits
     replace: {"e < 2 ?": ["e <= 2 ?", "e < 3 ?"]}
-  - file: kernels/gguf_blocks.cuh
-    reason: a subnormal scale becomes zero, as the contract allows any subnormal to
-    replace: {"e < 2 ?": ["e + 1 < 2 ?", "e < 1 ?"], "0x00200000": "0x0"}
   - file: kernels/routing_plan.cuh
     sets: [moe-prefill]
     reason: this set's ids are never negative; the other sets try that

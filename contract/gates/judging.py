@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager
 from dataclasses import replace
 from typing import Any
 
@@ -122,9 +123,10 @@ def _reference_results(kernel: Kernel, inputs: Inputs, xp: Any) -> dict[str, Any
     assert reference is not None
     convert = as_plain if kernel.tolerance else as_interval
     names = reference.wants([*inputs.tensors, *inputs.values])
-    tensors = {name: convert(tensor.to(xp)) for name, tensor in inputs.tensors.items() if name in names}
+    with _arithmetic_of(kernel):
+        tensors = {name: convert(tensor.to(xp)) for name, tensor in inputs.tensors.items() if name in names}
     try:
-        with assuming(kernel.assume), np.errstate(all="ignore"):
+        with _arithmetic_of(kernel), np.errstate(all="ignore"):
             result = reference.call(inputs.values | tensors)
     except (NoVerdict, MemoryError):
         raise
@@ -145,11 +147,15 @@ def _reference_results(kernel: Kernel, inputs: Inputs, xp: Any) -> dict[str, Any
     return dict(zip(kernel.outputs, results, strict=True))
 
 
+def _arithmetic_of(kernel: Kernel) -> AbstractContextManager[None]:
+    return assuming(kernel.assume, keeps_subnormals=kernel.keeps_subnormals)
+
+
 def _verdict(kernel: Kernel, name: str, wanted: Any, got: Encoded) -> Any:
     assert kernel.reference is not None
     is_index = got.format.is_integer and isinstance(wanted, np.ndarray) and wanted.dtype.kind in "iub"
     try:
-        with assuming(kernel.assume), np.errstate(all="ignore"):
+        with _arithmetic_of(kernel), np.errstate(all="ignore"):
             return judge(wanted, got, None if is_index else kernel.tolerance)
     except (ValueError, TypeError, UnsupportedOperation) as error:
         raise kernel.reference.where.error(

@@ -7,7 +7,7 @@ import numpy as np
 
 from contract.cases.case import Case
 from contract.cases.inputs import Inputs
-from contract.cases.patterns import FIRST_VECTOR_NAN, LADDER_RUNGS
+from contract.cases.patterns import FIRST_VECTOR_NAN, LADDER_RUNGS, LEAST_NORMAL
 from contract.cases.shapes import Shapes
 from contract.cases.styles import activations, free_inputs
 from contract.errors import Refused
@@ -40,7 +40,8 @@ def within_intervals(harness: Harness) -> bool:
 def _judged(harness: Harness, inputs: Inputs) -> bool:
     kernel, outputs = harness.kernel, harness.run(inputs)
     harness.fingerprint = harness.fingerprint_of(outputs)
-    formula = (kernel.reference, kernel.rule, kernel.assume, kernel.tolerance, [*map(str, kernel.outputs.values())])
+    arithmetic = (kernel.assume, kernel.keeps_subnormals, kernel.tolerance)
+    formula = (kernel.reference, kernel.rule, arithmetic, [*map(str, kernel.outputs.values())])
     harness.consulted = scalars_in_formula(kernel)
     key = repr((formula, inputs.key, [inputs.values[name] for name in harness.consulted], harness.fingerprint))
     checked = harness.workshop.judged.get(key) if inputs.key else None
@@ -82,6 +83,8 @@ def extreme_cases(shapes: Shapes) -> list[Case]:
         for tensor in free:
             focused = case.but(focus=tensor.name)
             cases.append(focused.but(pattern="hollow"))
+            if kernel.keeps_subnormals and tensor.format.smallest < LEAST_NORMAL:
+                cases.append(focused.but(pattern="subnormal"))
             if len(active) > 1 or (tensor not in active and not tensor.format.is_block):
                 variants = range(0, LADDER_RUNGS, max(1, _vectors(tensor, case)))
                 cases += [focused.but(pattern="extreme", variant=variant) for variant in variants]

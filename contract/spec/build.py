@@ -55,6 +55,7 @@ def build_kernel(entry: KernelEntry, targets: tuple[str, ...], *, is_control: bo
         known={} if is_control else entry["known"].value or {},
         waive={} if is_control else entry["waive"].value or {},
         assume=_assumptions(entry["assume"]),
+        keeps_subnormals=entry["subnormals"].value == "kept",
         tolerance=_tolerance(entry["tolerance"]),
         targets=targets,
         is_control=is_control,

@@ -39,6 +39,7 @@ def kernel_fields(kernel: Kernel, path_text: PathText) -> dict[str, Any]:
         "dims": settings(kernel.dims),
         "layout": settings(kernel.layout),
         "require": [condition.text for condition in kernel.require],
+        "subnormals": kernel.keeps_subnormals and "kept",
         "same_as": kernel.same_as and kernel.same_as.name,
         **{key: list(getattr(kernel, key)) for key in ("shapes", "served", "over_cap", "streams")},
         **{key: getattr(kernel, key) for key in ("arrays", "skip", "live", "known", "waive", "assume", "tolerance")},

@@ -80,6 +80,7 @@ class Kernel:
     known: dict[str, str]
     waive: dict[str, str]
     assume: dict[str, Any]
+    keeps_subnormals: bool
     tolerance: dict[str, float] | None
     targets: tuple[str, ...]
     same_as: "Kernel | None" = None

@@ -119,6 +119,8 @@ class KernelFields(Fields):
     """Checks that are not run, each with its reason."""
     assume: dict[str, Scalar] | None = None
     """Arithmetic looser than fp32: `tanh: approx`, `sum_bits: 13`."""
+    subnormals: Literal["flushable", "kept"] | None = None
+    """`kept` promises that no subnormal input, scale, product or sum is flushed to zero."""
     tolerance: ToleranceFields | None = None
     """`atol` and `rtol`, or `ulp`, for a formula whose bound cannot be derived."""
 

@@ -35,6 +35,10 @@ def validate_kernel(kernel: Kernel, entry: KernelEntry) -> None:
     _check_live(kernel, entry)
     for name, layout in entry["layout"].items():
         _check_layout(kernel, name, layout)
+    if kernel.keeps_subnormals and (kernel.tolerance or not kernel.reference):
+        raise entry["subnormals"].where.error(
+            "`subnormals: kept` narrows intervals, which need a `reference` and no `tolerance`; nothing would check it"
+        )
     for check in kernel.known.keys() & kernel.waive.keys():
         raise entry["waive"][check].where.error(f"`{check}` is both known and waived; keep one")
 

@@ -26,7 +26,7 @@ from .bounds import (
 )
 
 # A kernel may multiply factors in another order, underflow, and only then apply a factor as large as rsqrt(1e-12).
-UNDERFLOW = TINY * 2.0**20
+LATE_FACTOR = 2.0**20
 APPROXIMATE_SIGMOID = 2.0**-12
 
 
@@ -67,10 +67,12 @@ def _finished(lo: Array, hi: Array, a: Bounds, b: Bounds, is_sum: bool, **traits
 
 
 @fused
-def _add(a_lo: Array, a_hi: Array, a_terms: Array, b_lo: Array, b_hi: Array, b_terms: Array) -> tuple[Array, Array]:
+def _add(
+    a_lo: Array, a_hi: Array, a_terms: Array, b_lo: Array, b_hi: Array, b_terms: Array, underflow: float
+) -> tuple[Array, Array]:
     # A kernel may start a sum from the other operand, which is then rounded again with every term.
     a_loss, b_loss = 2 * U * (1 + b_terms), 2 * U * (1 + a_terms)
-    return flushed(down(a_lo, a_loss) + down(b_lo, b_loss), up(a_hi, a_loss) + up(b_hi, b_loss))
+    return flushed(down(a_lo, a_loss) + down(b_lo, b_loss), up(a_hi, a_loss) + up(b_hi, b_loss), underflow)
 
 
 @fused
@@ -84,7 +86,7 @@ def add(a: Bounds, b: Bounds) -> Bounds:
     counted = type(a.terms) is float and type(b.terms) is float
     terms = a.terms + b.terms + 1.0 if counted else plus(a.terms, plus(b.terms, np.float64(1)))
     logistic = (a.origin == "exp" and b.number == 1) or (b.origin == "exp" and a.number == 1)
-    lo, hi = _add(x.lo, x.hi, x.terms, y.lo, y.hi, y.terms)
+    lo, hi = _add(x.lo, x.hi, x.terms, y.lo, y.hi, y.terms, assumed().underflow)
     loose = _finished(lo, hi, x, y, True, terms=terms, origin="1+exp" if logistic else whole_origin([a, b]))
     if not (a.quantum and b.quantum):
         return loose
@@ -113,7 +115,8 @@ def _scaled(a: Bounds, factor: float) -> Bounds:
     if a.is_point and (quantum or size == 1):
         lo = hi = times(lo, factor)
     else:
-        lo, hi = _scale(lo, hi, factor, 0.0 if size == 1 or (quantum and a.debt is not None) else UNDERFLOW)
+        is_exact = size == 1 or (quantum and a.debt is not None)
+        lo, hi = _scale(lo, hi, factor, 0.0 if is_exact else assumed().underflow * LATE_FACTOR)
     debt, bulk = (array if array is None or size == 1 else times(array, size) for array in (a.debt, a.bulk))
     traits = {"quantum": quantum, "debt": debt, "bulk": bulk, "terms": a.terms, "slack": a.slack}
     keeps_origin = a.origin == "2^n" or (a.origin == "whole" and size >= 1)
@@ -129,15 +132,15 @@ def _power_of_two(a: Bounds) -> float | None:
 
 
 @fused
-def _multiply(a_lo: Array, a_hi: Array, b_lo: Array, b_hi: Array, loss: float) -> tuple[Array, Array]:
+def _multiply(a_lo: Array, a_hi: Array, b_lo: Array, b_hi: Array, loss: float, underflow: float) -> tuple[Array, Array]:
     p, q, r, s = a_lo * b_lo, a_lo * b_hi, a_hi * b_lo, a_hi * b_hi
     lo, hi = np.fmin(np.fmin(p, q), np.fmin(r, s)), np.fmax(np.fmax(p, q), np.fmax(r, s))
-    return _underflowed(down(lo, loss), up(hi, loss), UNDERFLOW)
+    return _underflowed(down(lo, loss), up(hi, loss), underflow)
 
 
 def _product(a: Bounds, b: Bounds, loss: float, origin: str = "") -> Bounds:
     bulk = None if a.bulk is None and b.bulk is None else times(a.magnitude, b.magnitude)
-    lo, hi = _multiply(a.lo, a.hi, b.lo, b.hi, loss)
+    lo, hi = _multiply(a.lo, a.hi, b.lo, b.hi, loss, assumed().underflow * LATE_FACTOR)
     traits = {"headroom": max(a.headroom, b.headroom), "scaled_sum": a.is_sum or b.is_sum, "origin": origin}
     return _finished(lo, hi, a, b, False, bulk=bulk, **traits)
 
@@ -166,15 +169,16 @@ def multiply(a: Bounds, b: Bounds) -> Bounds:
 
 
 @fused
-def _square(lo: Array, hi: Array) -> tuple[Array, Array]:
+def _square(lo: Array, hi: Array, underflow: float) -> tuple[Array, Array]:
     near, far = np.maximum(np.maximum(lo, -hi), 0.0), np.maximum(hi, -lo)
     lo, hi = near * near * (1 - 2 * U), far * far * (1 + 2 * U)
-    return np.where(lo < TINY, 0.0, lo), np.where((hi > 0) & (hi < TINY), hi + TINY * 2 * U, hi)
+    least = np.where(lo < TINY, np.maximum(lo - underflow, 0.0), lo)
+    return least, np.where((hi > 0) & (hi < TINY), hi + TINY * 2 * U, hi)
 
 
 def square(a: Bounds) -> Bounds:
     a = a.loose()
-    lo, hi = _square(a.lo, a.hi)
+    lo, hi = _square(a.lo, a.hi, assumed().underflow)
     return _exact_where_possible(result(lo, hi, a.wild), a, a)
 
 

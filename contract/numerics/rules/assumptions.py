@@ -1,9 +1,12 @@
-"""Declared arithmetic that is looser than fp32."""
+"""Declared arithmetic that is looser than fp32, or that keeps its subnormals."""
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import NamedTuple
+
+from ..formats.scalars import F32
+from .bounds import TINY
 
 FP32_SUM_BITS = 23
 
@@ -11,6 +14,17 @@ FP32_SUM_BITS = 23
 class Assumptions(NamedTuple):
     approximate_tanh: bool = False
     sum_bits: int = FP32_SUM_BITS
+    keeps_subnormals: bool = False
+
+    @property
+    def underflow(self) -> float:
+        """The most that a result loses by being subnormal."""
+        return F32.smallest if self.keeps_subnormals else TINY
+
+    @property
+    def sum_underflow(self) -> float:
+        """The same for a term of a sum, which may keep fewer bits."""
+        return min(self.underflow * 2.0 ** (FP32_SUM_BITS - self.sum_bits), TINY)
 
     @property
     def sum_unit(self) -> float:
@@ -48,9 +62,9 @@ def check_assumptions(assume: Mapping[str, object]) -> None:
 
 
 @contextmanager
-def assuming(assume: Mapping[str, object]) -> Iterator[None]:
+def assuming(assume: Mapping[str, object], *, keeps_subnormals: bool = False) -> Iterator[None]:
     """Operations on intervals inside this block widen as these assumptions say."""
-    token = _current.set(_parse(assume))
+    token = _current.set(_parse(assume)._replace(keeps_subnormals=keeps_subnormals))
     try:
         yield
     finally:

@@ -117,9 +117,9 @@ def up(x: Array, relative: Array) -> Array:
     return np.maximum(x * (1 - relative), x * (1 + relative))
 
 
-def flushed(lo: Array, hi: Array) -> tuple[Array, Array]:
-    """A subnormal may become zero."""
-    return np.where((lo > 0) & (lo < TINY), 0.0, lo), np.where((hi < 0) & (hi > -TINY), 0.0, hi)
+def flushed(lo: Array, hi: Array, least: float = TINY) -> tuple[Array, Array]:
+    """What is smaller than `least` may become zero."""
+    return np.where((lo > 0) & (lo < least), 0.0, lo), np.where((hi < 0) & (hi > -least), 0.0, hi)
 
 
 def never_finite(lo: Array, hi: Array) -> Array:

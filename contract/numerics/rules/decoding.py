@@ -8,6 +8,7 @@ from ..formats.blocks import Block
 from ..formats.borrowed import Borrowed
 from ..formats.scalars import F32
 from ..fusion import count_true, fused
+from .assumptions import assumed
 from .bounds import INF, LARGEST, TINY, Bounds, U, constant, flushed, made
 
 
@@ -28,11 +29,12 @@ def _is_odd(step: Array, offset: Array, least: float, most: float) -> Array:
 
 @fused
 def _odd_blocks(
-    values: Array, step: Array, offset: Array, flushable: float, error: float
+    values: Array, step: Array, offset: Array, flushable: float, error: float, is_kept: Array
 ) -> tuple[Array, Array, Array]:
-    vanishes = (values != 0) & ((abs(step) < flushable) | (abs(values) < TINY))
-    lo = np.where(vanishes, np.minimum(values - error, 0.0), values)
-    hi = np.where(vanishes, np.maximum(values + error, 0.0), values)
+    is_tiny = (values != 0) & ((abs(step) < flushable) | (abs(values) < TINY))
+    flushed_to = np.where(is_kept, values, 0.0)
+    lo = np.where(is_tiny, np.minimum(values - error, flushed_to), values)
+    hi = np.where(is_tiny, np.maximum(values + error, flushed_to), values)
     # A kernel that scales after the sum sees neither a weight's overflow nor the NaN of a zero code times Inf.
     return lo, hi, (abs(step) > LARGEST) | (abs(offset) == INF) | (abs(values) > LARGEST)
 
@@ -50,7 +52,8 @@ def _block_bounds(encoded: Encoded, format: Block) -> Bounds:
     odd = count_true(_is_odd(factors.step, factors.offset, least, 2 * format.top + 1))
     if odd:
         subnormal_error = format.roundings * F32.smallest * format.headroom
-        lo, hi, wild = _odd_blocks(lo, factors.step, factors.offset, format.flushable_step, subnormal_error)
+        is_kept = np.bool_(assumed().keeps_subnormals)
+        lo, hi, wild = _odd_blocks(lo, factors.step, factors.offset, format.flushable_step, subnormal_error, is_kept)
     if format.zero_point:
         bulk = _bulk(*factors, -float(format.multipliers.values[0]))
     slack = 0.0 if encoded.quantum else format.roundings * 2 * U
@@ -76,6 +79,6 @@ def bounds_of(encoded: Encoded) -> Bounds:
     values = encoded.decode()
     if format.is_integer:
         return constant(values)
-    if format.smallest < TINY and count_true(_is_subnormal(values)):
+    if format.smallest < assumed().underflow and count_true(_is_subnormal(values)):
         return made(*_flushed(values), quantum=encoded.quantum)
     return made(values, values, quantum=encoded.quantum)

@@ -8,8 +8,11 @@ import numpy as np
 from ..arrays import Array, module_of, require_room
 from ..fusion import contiguous, count_true, fused, plus
 from .assumptions import assumed
-from .bounds import INF, LARGEST, LEAST_QUANTUM, TINY, Bounds, U, keep_exact, made
+from .bounds import INF, LARGEST, LEAST_QUANTUM, Bounds, U, keep_exact, made
 from .sums import UNBOUNDED, add_up, is_nonzero, severity, sum_debt, with_specials
+
+# A tensor core aligns a subnormal's product as if it were the least normal's, and 32 terms each lose 2^-25 of that.
+_UNNORMALISED_LOSS = 8
 
 
 class Matrices(NamedTuple):
@@ -87,11 +90,12 @@ def multiply_out(a: Matrices, b: Matrices) -> Sums:
 
 @fused
 def _bound(
-    value: Array, bulk: Array, radius: Array, count: Array, a_total: Array, b_total: Array, unit: float, headroom: float
-) -> tuple[Array, Array, Array]:
+    value: Array, bulk: Array, radius: Array, count: Array, a_total: Array, b_total: Array,
+    unit: float, headroom: float, reach: float, underflow: float,
+) -> tuple[Array, Array, Array]:  # fmt: skip
     # With block scales, a product may be flushed before its scale, its code or the other operand multiplies it.
-    flushes = np.where(headroom > 1, np.where(count > 0, headroom * (count + a_total + b_total), 0.0), count)
-    error = radius + (count + 4) * unit * (bulk + abs(value) + radius) + flushes * TINY
+    flushes = np.where(reach > 1, np.where(count > 0, reach * (count + a_total + b_total), 0.0), count)
+    error = radius + (count + 4) * unit * (bulk + abs(value) + radius) + flushes * underflow
     return value - error, value + error, (bulk + error) * headroom > LARGEST
 
 
@@ -118,7 +122,9 @@ def bound_sums(sums: Sums, a: Lines, b: Lines) -> Bounds:
     """The bounds of a product, from its sums and from Lines that broadcast against them."""
     unit = assumed().sum_unit
     count, terms = _fewest(a.count, b.count, unit)
-    lo, hi, wild = _bound(*sums, count, a.total, b.total, unit, np.float64(a.headroom * b.headroom))
+    headroom = np.float64(a.headroom * b.headroom)
+    reach = headroom * (_UNNORMALISED_LOSS if assumed().keeps_subnormals else 1)
+    lo, hi, wild = _bound(*sums, count, a.total, b.total, unit, headroom, reach, assumed().sum_underflow)
     if type(a.worst) is float and type(b.worst) is float:
         loose = made(lo, hi, wild, terms=terms, tame=not count_true(wild))
     else:

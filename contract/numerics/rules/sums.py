@@ -10,7 +10,7 @@ import numpy as np
 from ..arrays import Array, module_of, on_device
 from ..fusion import contiguous, fused
 from .assumptions import assumed
-from .bounds import INF, LARGEST, NAN, TINY, Bounds, U, down, keep_exact, made, never_finite, up
+from .bounds import INF, LARGEST, NAN, Bounds, U, down, keep_exact, made, never_finite, up
 
 # What the terms of a sum make of it, mildest first. The weights are so far apart that a total names the worst.
 MAY_BE_NONFINITE, UNBOUNDED, NONFINITE, IS_NAN = 1.0, 2.0**64, 2.0**128, 2.0**192
@@ -68,10 +68,10 @@ def _sizes(lo: Array, hi: Array, bulk: Array) -> tuple[Array, Array, Array]:
 
 @fused
 def _sum(
-    lo: Array, hi: Array, size_lo: Array, size_hi: Array, count: Array, worst: Array, unit: float
+    lo: Array, hi: Array, size_lo: Array, size_hi: Array, count: Array, worst: Array, unit: float, underflow: float
 ) -> tuple[Array, Array, Array, Array]:
     # y - loss (S + |y|) rises with every term, so each end needs only the terms' own ends.
-    loss, floor = (count + 4) * unit, count * TINY
+    loss, floor = (count + 4) * unit, count * underflow
     least = lo - loss * (size_lo + abs(lo)) - np.where(size_lo > 0, floor, 0.0)
     most = hi + loss * (size_hi + abs(hi)) + np.where(size_hi > 0, floor, 0.0)
     least = np.where(lo == size_lo, np.maximum(least, 0.0), least)
@@ -98,7 +98,7 @@ def _summed(a: Bounds, add: Callable[[Array], Array], count: Array | None = None
     hi, size_hi = (lo, size_lo) if x.is_point else (add(x.hi), add(size_hi))
     may_be_exact = count is None and assumed().sums_can_be_exact
     count = add(nonzero) if count is None else count
-    *ends, terms = _sum(lo, hi, size_lo, size_hi, count, worst, assumed().sum_unit)
+    *ends, terms = _sum(lo, hi, size_lo, size_hi, count, worst, assumed().sum_unit, assumed().sum_underflow)
     loose = made(*ends, terms=terms)
     if not (a.quantum and may_be_exact):
         return loose
@@ -121,9 +121,9 @@ def running_total(a: Bounds) -> Bounds:
 
 
 @fused
-def _mean(lo: Array, hi: Array, divisor: float, count: float) -> tuple[Array, Array]:
+def _mean(lo: Array, hi: Array, divisor: float, floor: float) -> tuple[Array, Array]:
     # Each term may be divided first, and then flushed. A mean of squares stays at or above zero.
-    least, most = down(lo / divisor, 6 * U) - count * TINY, up(hi / divisor, 6 * U) + count * TINY
+    least, most = down(lo / divisor, 6 * U) - floor, up(hi / divisor, 6 * U) + floor
     return np.where(lo >= 0, np.maximum(least, 0.0), least), np.where(hi <= 0, np.minimum(most, 0.0), most)
 
 
@@ -131,5 +131,5 @@ def mean(a: Bounds, lost_degrees: int = 0) -> Bounds:
     """Welford's update rounds at every element, zeros included, so a mean is never exact."""
     count = a.shape[-1]
     whole = _summed(a, add_up, np.float64(count))
-    lo, hi = _mean(whole.lo, whole.hi, np.float64(count - lost_degrees), float(count))
+    lo, hi = _mean(whole.lo, whole.hi, np.float64(count - lost_degrees), count * assumed().sum_underflow)
     return made(lo, hi, whole.wild, scaled_sum=True)
