@@ -16,7 +16,6 @@ from contract.report.verdicts import judge_control, judge_kernel
 from contract.reproducers.saving import save_reproducers
 from contract.runner.ledger import ControlLedger, KernelLedger, Ledger
 from contract.runner.pool import Pool
-from contract.runner.sanitizer import SANITIZED
 from contract.runner.selection import Selection
 from contract.runner.shards import sources_fingerprint
 from contract.spec.model import Contract, Kernel
@@ -39,7 +38,7 @@ class Run:
         words = ["--contract", short_path(self.contract.file), "--set", kernel.set, "--only", kernel.name]
         words += [word for check in dict.fromkeys([finding.check, finding.during]) for word in ("--check", check)]
         words += ["--backend", self.machine.backend, "--seed", str(self.seed), "--case", finding.case.id]
-        words += ["--sanitize"] * (finding.case.twist == SANITIZED)
+        words += ["--sanitize"] * finding.case.is_sanitized
         return f"{self.program} {shlex.join(words)}"
 
 

@@ -12,6 +12,7 @@ from contract.spec.tensors import ROWS
 
 GPU_SIZED = ("served", "large edge", "wide")
 STREAM_TWISTS = {"side": "on a side stream", "graph": "in a CUDA graph", "concurrent": "on two streams at once"}
+MEMCHECKED, RACECHECKED = "under compute-sanitizer", "under compute-sanitizer's racecheck"
 
 
 @dataclass(frozen=True)
@@ -43,6 +44,10 @@ class Case:
     @property
     def needs_gpu(self) -> bool:
         return self.origin in GPU_SIZED or self.twist in STREAM_TWISTS.values()
+
+    @property
+    def is_sanitized(self) -> bool:
+        return self.twist in (MEMCHECKED, RACECHECKED)
 
     @property
     def is_large(self) -> bool:

@@ -38,5 +38,5 @@ Markdown = Annotated[
 ]
 Junit = Annotated[Path | None, typer.Option("--junit", metavar="FILE", help="Write the report as JUnit XML.")]
 Sanitize = Annotated[
-    bool, typer.Option("--sanitize", help="On a GPU, run the small cases under compute-sanitizer too.")
+    bool, typer.Option("--sanitize", help="On a GPU, run the small cases under memcheck and racecheck too.")
 ]

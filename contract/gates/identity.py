@@ -48,10 +48,12 @@ def repeat_cases(shapes: Shapes) -> list[Case]:
 
 def repeat(harness: Harness) -> bool:
     harness.may_compare = True
-    if harness.case.twist:
+    if harness.case.twist and not harness.case.is_sanitized:
         return same_on_any_stream(harness)
     inputs = harness.inputs()
     first = harness.run(inputs)
+    if harness.case.is_sanitized:
+        return True  # a race is sighted in the run itself
     is_main = harness.case.pattern == "cancelling" or harness.case.origin == "shape"
     reruns = (8 if is_main else 2) if harness.device.is_gpu else (3 if is_main else 1)
     for schedule in range(1, reruns + 1):

@@ -5,14 +5,14 @@ from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 
 from contract.backends.code import Code
-from contract.cases.case import Case
+from contract.cases.case import MEMCHECKED, RACECHECKED, Case
 from contract.errors import NoVerdict
 from contract.gates.findings import Outcome
 from contract.gates.table import CHECKS, CODE, STEPS, USUAL
 from contract.mutation.mutants import Mutant
 from contract.runner.ledger import Job, Scope
 from contract.runner.pool import Script
-from contract.runner.sanitizer import SANITIZED
+from contract.runner.sanitizer import sanitized
 from contract.spec.model import Kernel
 
 CHEAPEST_FIRST = (
@@ -20,7 +20,7 @@ CHEAPEST_FIRST = (
     "same_as", "over_cap", "rows", "wide", "limits",
 )  # fmt: skip
 GLANCE_CASES = 4
-COSTLY_STAGES = ("wide", "sanitized", "served", "limits")
+COSTLY_STAGES = ("wide", MEMCHECKED, RACECHECKED, "served", "limits")
 """`limits` comes last, since it compiles each kernel for every target."""
 
 
@@ -122,10 +122,10 @@ def _jobs(kernel: Kernel, scope: Scope, stage: str) -> list[Job]:
         return [job for job in jobs if job.check == stage and (scope.has_gpu or not job.needs_gpu)]
     if stage == "served":
         return [job for job in jobs if job.needs_gpu and scope.has_gpu and job.check != "wide"]
+    if stage in (MEMCHECKED, RACECHECKED):
+        watched = sanitized(kernel, _cases(kernel, scope)) if scope.sanitize and scope.has_gpu else []
+        return [Job(0, check, case) for check, case in watched if case.twist == stage]
     small = [job for job in jobs if not job.needs_gpu and job.check != "limits"]
-    if stage == "sanitized":
-        guarded = small if scope.sanitize and scope.has_gpu else []
-        return [Job(0, job.check, job.case.but(twist=SANITIZED)) for job in guarded if job.check == "guards"]
     return small[:GLANCE_CASES] if stage == "glance" else small[GLANCE_CASES:]
 
 

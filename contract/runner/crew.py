@@ -12,7 +12,6 @@ from contract.gates.table import REST
 from contract.runner.ledger import Job
 from contract.runner.process import Post, Worker
 from contract.runner.room import ALONE, Room, bytes_needed, is_oversized
-from contract.runner.sanitizer import SANITIZED
 from contract.spec.model import Kernel
 
 MOST_WORKERS = 16
@@ -95,8 +94,10 @@ class Crew:
             self._start(slot, self._waiting.pop(slot))
 
     def _start(self, slot: int, task: _Task) -> None:
-        gpus = self._machine.gpus
-        post = Post(gpus[slot % len(gpus)] if gpus else None, slot < self.launchers, task.job.case.twist == SANITIZED)
+        gpus, case = self._machine.gpus, task.job.case
+        # The cpu backend sees by itself what the sanitizer saw, when it replays such a case.
+        sanitizer = case.twist if case.is_sanitized and self._machine.backend == "cuda" else ""
+        post = Post(gpus[slot % len(gpus)] if gpus else None, slot < self.launchers, sanitizer)
         if slot in self._workers and self._workers[slot].post != post:
             self._dismiss(slot)
         if slot not in self._workers:

@@ -5,10 +5,10 @@ from collections import deque
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
+from contract.cases.case import MEMCHECKED, RACECHECKED
 from contract.gates.table import STEPS
 from contract.runner.ledger import Job, Ledger
 from contract.runner.room import bytes_needed, is_oversized
-from contract.runner.sanitizer import SANITIZED
 from contract.spec.tensors import ROWS
 
 MIN_JOBS_TO_SPLIT = 24
@@ -34,21 +34,23 @@ class Dealer:
         self._held: dict[int, Lane] = {}
         self._last_family: dict[int, str] = {}
         gpu_sized: list[Work] = []
-        compiles, last = [], []
+        compiles = []
+        sanitized: dict[str, list[Lane]] = {MEMCHECKED: [], RACECHECKED: []}
         for ledger in ledgers:
             kernel = ledger.kernel
             family = kernel.label if kernel.is_control else (kernel.same_as or kernel).label
             work = [(ledger, job) for job in ledger.jobs if job.index not in ledger.outcomes]
             gpu_sized += [each for each in work if each[1].needs_gpu]
-            sanitized = deque(each for each in work if each[1].case.twist == SANITIZED)
-            small = [each for each in work if not each[1].needs_gpu and each[1].case.twist != SANITIZED]
+            small = [each for each in work if not each[1].needs_gpu and not each[1].case.is_sanitized]
             launching = deque(each for each in small if STEPS[each[1].check].launches)
             self._open.append(Lane(family, launching, may_split=not kernel.is_control))
             compiling = deque(each for each in small if not STEPS[each[1].check].launches)
             compiles.append(Lane("", compiling, launches=False))
-            last.append(Lane(SANITIZED, sanitized))
+            for twist, lanes in sanitized.items():
+                lanes.append(Lane(twist, deque(each for each in work if each[1].case.twist == twist)))
         by_weights = itertools.groupby(sorted(gpu_sized, key=_sharing_order), key=lambda work: _sharing_order(work)[0])
         first = [Lane("", deque(work), is_gpu_sized=True) for _, work in by_weights]
+        last = itertools.chain(*sanitized.values())  # a change of tool costs a new worker
         self._open = [lane for lane in [*first, *self._open, *compiles, *last] if lane.work]
 
     def next_for(self, worker: int) -> Work | None:

@@ -7,7 +7,7 @@ from contract.cases.case import Case
 from contract.cases.shapes import is_option
 from contract.gates.findings import Finding, Outcome
 from contract.gates.table import CHECKS, DIGEST, STEPS, WATCHERS
-from contract.runner.sanitizer import SANITIZED, find_sanitizer
+from contract.runner.sanitizer import find_sanitizer, sanitized
 from contract.spec.model import Control, Kernel
 
 NEEDS_A_GPU = Outcome("not run", "they need a GPU")
@@ -44,8 +44,8 @@ class Ledger:
         self.kernel = kernel
         self.jobs = [Job(index, check, case) for index, (check, case) in enumerate(cases)]
         self.outcomes = {job.index: NEEDS_A_GPU for job in self.jobs if job.needs_gpu and not has_gpu}
-        if not find_sanitizer():
-            self.outcomes |= {job.index: NO_SANITIZER for job in self.jobs if job.case.twist == SANITIZED}
+        if has_gpu and not find_sanitizer():
+            self.outcomes |= {job.index: NO_SANITIZER for job in self.jobs if job.case.is_sanitized}
         self.pending = len(self.jobs) - len(self.outcomes)
         self.blocked: Outcome | None = None
         """It does not compile, or this backend cannot run it."""
@@ -145,6 +145,6 @@ class ControlLedger(Ledger):
 
 def _cases(kernel: Kernel, checks: list[str], scope: Scope) -> list[tuple[str, Case]]:
     every = [(name, case) for name in checks for case in CHECKS[name].cases(kernel, scope.seed)]
-    if scope.sanitize and scope.has_gpu and kernel.arrays != "numpy":
-        every += [(name, case.but(twist=SANITIZED)) for name, case in every if name == "guards" and not case.is_large]
+    if scope.sanitize and scope.has_gpu:
+        every += sanitized(kernel, every)
     return [(name, case) for name, case in every if not scope.case_ids or case.id in scope.case_ids]

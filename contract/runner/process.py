@@ -35,13 +35,14 @@ class Post:
     gpu: str | None
     """As CUDA_VISIBLE_DEVICES names it."""
     launches: bool
-    is_sanitized: bool
+    sanitizer: str
+    """The twist of the cases that it runs under compute-sanitizer, if it does."""
 
 
 class Worker:
     def __init__(self, machine: Machine, timeout: float, post: Post) -> None:
         self._timeout, self.post = timeout, post
-        self.sanitizer = Sanitizer() if post.is_sanitized else None
+        self.sanitizer = Sanitizer(post.sanitizer) if post.sanitizer else None
         wrapper = self.sanitizer.command if self.sanitizer else []
         ours, theirs = socket.socketpair()
         self.connection = Connection(ours.detach())
@@ -56,7 +57,7 @@ class Worker:
                 start_new_session=True,
             )
             self._notice = LaunchNotice.sent_over(self.connection, self._process.pid)
-        self._send((machine, post.launches, post.is_sanitized))
+        self._send((machine, post.launches, bool(self.sanitizer), self.sanitizer and self.sanitizer.race_log))
         self.kernel: Kernel | None = None
         self.job: Job | None = None
         self.next_look = math.inf

@@ -1,13 +1,21 @@
-"""Runs a worker under compute-sanitizer, which sees on a GPU the stray reads that reach no output."""
+"""Runs a worker under compute-sanitizer, which sees on a GPU the stray reads and the races that reach no output."""
 
 import functools
 import os
 import shutil
 import tempfile
+from collections.abc import Iterable
 from pathlib import Path
 
-SANITIZED = "under compute-sanitizer"
+from contract.cases.case import MEMCHECKED, RACECHECKED, Case
+from contract.spec.model import Kernel
+
 REPORT_LINES = 7
+_OPTIONS = {
+    # An error ends the context, so the launch that made it fails and takes the blame.
+    MEMCHECKED: ("--tool=memcheck", "--destroy-on-device-error=context", "--padding=65536", "--print-limit=1"),
+    RACECHECKED: ("--tool=racecheck", "--print-limit=0"),
+}
 
 
 @functools.cache
@@ -16,26 +24,25 @@ def find_sanitizer() -> str | None:
     return shutil.which("compute-sanitizer") or shutil.which("compute-sanitizer", path=f"{toolkit}/bin")
 
 
+def sanitized(kernel: Kernel, cases: Iterable[tuple[str, Case]]) -> list[tuple[str, Case]]:
+    """The cases that `--sanitize` adds to these. A library's races are not the launcher's to mend."""
+    twists = {"guards": kernel.arrays != "numpy" and MEMCHECKED, "repeat": kernel.source and RACECHECKED}
+    small = [(check, case) for check, case in cases if not case.is_large and not case.twist]
+    return [(check, case.but(twist=twist)) for check, case in small if (twist := twists.get(check))]
+
+
 class Sanitizer:
-    def __init__(self) -> None:
+    def __init__(self, twist: str) -> None:
         self._folder = tempfile.TemporaryDirectory(prefix="kernelgate-")
         self._log = Path(self._folder.name, "log")
-        # An error ends the context, so the launch that made it fails and takes the blame.
-        self.command = [
-            str(find_sanitizer()),
-            "--tool=memcheck",
-            "--destroy-on-device-error=context",
-            "--padding=65536",
-        ]
-        self.command += [
-            "--report-api-errors=no",
-            "--show-backtrace=device",
-            "--print-limit=1",
-            f"--log-file={self._log}",
-        ]
+        self.race_log = self._log if twist == RACECHECKED else None
+        """A race does not stop its launch, so the worker looks for it there."""
+        self.command = [str(find_sanitizer()), *_OPTIONS[twist]]
+        self.command += ["--report-api-errors=no", "--show-backtrace=device", f"--log-file={self._log}"]
 
     def report(self) -> str:
-        text = self._log.read_text(errors="replace") if self._log.exists() else ""
+        """Of the error that ended the worker."""
+        text = self._log.read_text(errors="replace") if self._log.exists() and not self.race_log else ""
         lines = [line.lstrip("= ") for line in text.splitlines()[1:]]
         return "".join(f"\n{line}" for line in lines[:REPORT_LINES] if line)
 

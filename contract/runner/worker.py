@@ -7,6 +7,7 @@ import signal
 import sys
 import traceback
 from multiprocessing.connection import Connection
+from pathlib import Path
 from typing import Any
 
 from contract.backends.device import Device
@@ -47,7 +48,7 @@ def serve() -> None:
         connection.send(("error", f"Kernelgate itself failed; please report this.\n{traceback.format_exc()}"))
 
 
-def open_device(machine: Machine, launches: bool, is_sanitized: bool) -> Device:
+def open_device(machine: Machine, launches: bool, is_sanitized: bool = False, race_log: Path | None = None) -> Device:
     if machine.backend == "cpu" or not launches:  # compiling needs no context on the GPU
         from contract.backends.cpu import CpuDevice
 
@@ -56,7 +57,7 @@ def open_device(machine: Machine, launches: bool, is_sanitized: bool) -> Device:
         from contract.backends.cuda.gpu import CudaDevice
     except ImportError as error:
         raise NoVerdict(f"CuPy is installed but cannot be imported: {error}") from None
-    return CudaDevice(machine.arch, is_sanitized=is_sanitized)
+    return CudaDevice(machine.arch, is_sanitized=is_sanitized, race_log=race_log)
 
 
 def _die_with_parent() -> None:

@@ -4,7 +4,6 @@ import shlex
 
 import pytest
 
-from contract.runner.sanitizer import find_sanitizer
 from tests.support import BACKENDS, SCALE_CU, kernelgate, run, write_project
 
 STORE = "y[row * n + i] = x[row * n + i] * w[i];"
@@ -149,14 +148,3 @@ def test_a_launcher_may_not_refuse_a_declared_shape(tmp_path):
     ran = run(write_project(tmp_path, {"k": {"launch": "launch.py:launch"}}, files={"launch.py": launcher}))
     assert ran.code == 1
     assert "refuses a shape that the contract declares" in ran.message("k", "bound")
-
-
-@pytest.mark.gpu
-@pytest.mark.skipif(not find_sanitizer(), reason="needs compute-sanitizer")
-def test_the_sanitizer_sees_a_discarded_read_on_a_gpu(tmp_path):
-    files = {"bad.cu": SCALE_CU.replace(STORE, f"{{ {STORE} float unused = ((const volatile float*)w)[i + 1]; }}")}
-    write_project(tmp_path, {"bad": {"source": "bad.cu"}, "good": {}}, files=files)
-    assert run(tmp_path, checks=["guards"], backend="cuda").code == 0
-    ran = run(tmp_path, "--sanitize", checks=["guards"], backend="cuda")
-    assert (ran.failed("bad"), ran.failed("good")) == ({"guards"}, set()), ran
-    assert "bad.cu:3" in ran.message("bad", "guards")

@@ -53,3 +53,10 @@ __global__ void scribble(u64 word, u64 count) {
   extern __shared__ u64 shared[];
   for (u64 i = threadIdx.x; i < count; i += blockDim.x) ((volatile u64*)shared)[i] = word;
 }
+
+// Each warp reads what the other writes, with no barrier. racecheck's report of it shows that racecheck is watching.
+__global__ void kernelgate_planted_race(u64* out) {
+  __shared__ volatile unsigned words[64];
+  words[threadIdx.x] = threadIdx.x;
+  out[threadIdx.x] = words[threadIdx.x ^ 32];
+}

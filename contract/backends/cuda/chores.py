@@ -8,6 +8,7 @@ import cupy
 import numpy as np
 
 from contract.backends.modules import Binary, build_module
+from contract.backends.racecheck import PLANTED
 from contract.numerics.arrays import Array
 from contract.spec.sources import read_source
 
@@ -31,7 +32,7 @@ def load_cubin(module: Binary) -> Any:
 
 class Chores:
     def __init__(self, arch: str) -> None:
-        names = ["compete", "scribble", "find_other_bytes"]
+        names = ["compete", "scribble", "find_other_bytes", PLANTED]
         names += [f"{name}<{_WORDS[size]}>" for name in _SIZES for size in _SIZES[name]]
         self._kernels = load_cubin(build_module(read_source(Path(__file__).with_suffix(".cu")), names, arch))
         attributes = cupy.cuda.Device().attributes
@@ -75,6 +76,10 @@ class Chores:
         self._run(
             "scribble", byte * 0x0101010101010101, self._shared // 8, blocks=self._processors, shared=self._shared
         )
+
+    def plant_race(self) -> None:
+        self._kernels[PLANTED]((1,), (64,), (self._playground,))
+        cupy.cuda.runtime.deviceSynchronize()
 
     def _reduce(self, name: str, tally: Array, *arrays: Array) -> Array:
         size = arrays[0].size

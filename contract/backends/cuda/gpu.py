@@ -1,7 +1,9 @@
 """The cuda backend: launches through CuPy, each waited for, so that an error is blamed on the launch that made it."""
 
+import sys
 import weakref
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import cupy
@@ -14,6 +16,7 @@ from contract.backends.device import Buffer, Conditions, Device, as_bytes
 from contract.backends.failures import ContextLost, LaunchRefused, Sighting
 from contract.backends.launches import Launch, View
 from contract.backends.modules import Binary
+from contract.backends.racecheck import RaceLog
 from contract.errors import NoVerdict
 from contract.numerics.arrays import Array, on_device, to_host
 
@@ -24,7 +27,7 @@ class CudaDevice(Device):
     is_gpu = True
     xp = cupy
 
-    def __init__(self, arch: str, *, is_sanitized: bool = False) -> None:
+    def __init__(self, arch: str, *, is_sanitized: bool = False, race_log: Path | None = None) -> None:
         """compute-sanitizer knows only allocations, so under it each buffer is one, with no guards and no pool."""
         self.arch, self._is_sanitized = arch, is_sanitized
         try:
@@ -33,6 +36,7 @@ class CudaDevice(Device):
             self._chores = Chores(arch)
         except _CUDA_ERRORS as error:
             raise NoVerdict(f"cannot use the GPU: {error}. Is the driver older than the CUDA wheels?") from None
+        self._races = race_log and RaceLog(race_log, self._chores.plant_race)
         self._loaded: weakref.WeakKeyDictionary[Binary, dict[str, Any]] = weakref.WeakKeyDictionary()
 
     def buffer(self, content: Array | int, size: int, guard: int, *, large: bool, read_only: bool) -> Buffer:
@@ -64,7 +68,8 @@ class CudaDevice(Device):
         self.disturb(conditions)
         self.enqueue(module, launch, arguments)
         self._wait(launch)
-        return []
+        uses_shared_memory = launch.shared or module.entries[launch.entry].static_shared
+        return self._races.races_in(launch) if self._races and uses_shared_memory else []
 
     def enqueue(self, module: Binary, launch: Launch, arguments: Sequence[bytes]) -> None:
         """On the current stream."""
@@ -117,6 +122,8 @@ class CudaDevice(Device):
         try:
             cupy.cuda.runtime.deviceSynchronize()
         except _CUDA_ERRORS as error:
+            # Every array that is freed from now on would print a traceback.
+            sys.excepthook, sys.unraisablehook = lambda *_: None, lambda _: None
             raise ContextLost(f"{what} crashed: {error}") from None
 
 
