@@ -3,6 +3,7 @@
 import hashlib
 import re
 import struct
+from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -32,7 +33,8 @@ def describe_code(binary: Binary) -> Code:
     ptx = binary.compiled.ptx
     code = _DEBUG.sub("", _DEBUG_SECTIONS.sub("", ptx))
     # NVRTC emits every static constant as a variable, also those of types that the entries never use.
-    used = _VARIABLE.sub(lambda match: match[0] if code.count(match[1]) > 1 else "", code)
+    mentions = Counter(re.findall(r"[\w$]+", code))
+    used = _VARIABLE.sub(lambda match: match[0] if mentions[match[1]] > 1 else "", code)
     bare = _PRIVATE_NAME.sub(r"\1\2", " ".join(used.split()))
     return Code(hashlib.sha256(bare.encode()).hexdigest(), _machine_code(binary.compiled.cubin), _lines(binary))
 
