@@ -1,13 +1,14 @@
 """Tries one mutant: the cheapest checks first, until one is red."""
 
 import functools
+import uuid
 from collections.abc import Collection, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from contract.backends.code import Code
 from contract.cases.case import MEMCHECKED, RACECHECKED, Case
 from contract.errors import NoVerdict
-from contract.gates.findings import Outcome
+from contract.gates.findings import Finding, Outcome
 from contract.gates.table import CHECKS, CODE, STEPS, USUAL
 from contract.mutation.mutants import Mutant
 from contract.runner.ledger import Job, Scope
@@ -76,18 +77,25 @@ def try_mutant(mutant: Mutant, baseline: Baseline) -> Script[Fate]:
 
 
 def _first_red(kernel: Kernel, jobs: list[Job], scope: Scope) -> Script[Fate | None]:
-    counted = _counted(kernel, scope.checks)
-    is_repeatable = "repeat" not in kernel.known and "repeat" not in kernel.waive
     for job in jobs:
         outcome = yield kernel, job
-        _raise_if_error(outcome)
+        red = _red_in(outcome, kernel, scope)
+        # Other mutants hang and crash on the same GPU meanwhile, and must not be what makes this one red.
+        if red and (red.cause == "timeout" or job.needs_gpu or job.case.is_sanitized):
+            outcome = yield replace(kernel, identity=uuid.uuid4()), job  # a worker remembers runs by identity
+            red = _red_in(outcome, kernel, scope)
         if outcome.status in ("no compile", "cannot run"):
             return Fate("unviable", outcome.reason.partition("\n")[0])
-        for finding in outcome.findings:
-            if finding.check in counted and (is_repeatable or not finding.is_comparison):
-                how = "" if finding.cause == "result" else f", by {finding.cause}"
-                return Fate("caught", f"{finding.check} of {kernel.name}{how}")
+        if red:
+            return Fate("caught", f"{red.check} of {kernel.name}" + f", by {red.cause}" * (red.cause != "result"))
     return None
+
+
+def _red_in(outcome: Outcome, kernel: Kernel, scope: Scope) -> Finding | None:
+    _raise_if_error(outcome)
+    counted = _counted(kernel, scope.checks)
+    is_repeatable = "repeat" not in kernel.known and "repeat" not in kernel.waive
+    return next((f for f in outcome.findings if f.check in counted and (is_repeatable or not f.is_comparison)), None)
 
 
 def _usual_tests(mutant: Mutant, baseline: Baseline) -> Script[dict[str, bool]]:
