@@ -741,8 +741,28 @@ equivalent:
     replace: {"kLeastBlocks = 1": ["kLeastBlocks = 0", "kLeastBlocks = 2"]}
   - file: kernels/routed_matmul.cuh
     sets: [bf16-experts]
-    reason: with no gate and an even height, the extra line is the first row of the lower half, and stores the same bytes
+    reason: with no gate and an even height, an extra line is a row of the lower half, and stores the same bytes
+    replace: {"line >= lines()": ["line > lines()", "false"]}
+  - file: kernels/routed_matmul.cuh
+    sets: [moe-prefill]
+    reason: this set runs only the prompt form, which makes the same test first
     replace: {"line >= lines()": "line > lines()"}
+  - file: kernels/routed_matmul.cuh
+    sets: [bf16-experts, moe-prefill]
+    reason: these sets' heights are even, so the test always holds; the other sets try odd ones
+    replace: {"line + lines() < n": ["true", "line - lines() < n", "line + lines() <= n"]}
+  - file: kernels/prompt_form.cuh
+    sets: [bf16-experts, moe-prefill]
+    reason: these sets' lines come in fours, so no warp has only one; the other sets try that
+    replace: {"block_line + warp_line < matmul.lines()": "block_line + warp_line + 1 < matmul.lines()"}
+  - file: kernels/prompt_form.cuh
+    sets: [moe-prefill]
+    reason: this set's launcher never skips an expert; the other sets do
+    replace: {"item.expert == skip": "false"}
+  - file: kernels/routing_plan.cuh
+    sets: [moe-prefill]
+    reason: the prompt form neither reads nor stores a row past the count; the other sets' decode form reads one
+    replace: {"min(place, count - 1)": ["min(place, count + 1)", "min(place, count - 0)"]}
   - file: kernels/prompt_form.cuh
     reason: the extra element is never used
     replace: {"sums[kTiles][2]": "sums[kTiles][3]"}
