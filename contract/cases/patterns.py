@@ -7,12 +7,11 @@ from dataclasses import dataclass, fields
 import numpy as np
 
 from contract.cases.sweeps import fill_with_every_value, fill_with_midpoints
-from contract.numerics import Encoded, Format, normal
+from contract.numerics import TINY, Encoded, Format, normal
 
 SPARSE_NONZEROS = 16
 LARGE = 2.0**48
 """Large enough to overflow any 16-bit step, and small enough that a sum of squares stays finite in fp32."""
-LEAST_NORMAL = 2.0**-126
 
 # Norms need rows near sqrt(eps). The cycle's length is prime, so no tile lines up with it.
 _ROW_SCALES = np.array([1, 2.0**-8, 1, 4, 1, 2.0**-10, 0.5])
@@ -177,7 +176,7 @@ def _hollow(rng: np.random.Generator, vectors: np.ndarray, format: Format, style
 
 def _subnormal(rng: np.random.Generator, vectors: np.ndarray, format: Format, style: Style) -> None:
     """Inputs, products or sums fall just under fp32's normal range, where a flush loses the most."""
-    vectors *= LEAST_NORMAL * np.resize([1, 2.0**-2, 2, 2.0**-5, 8], len(vectors))[:, None] / (style.rms or 1)
+    vectors *= TINY * np.resize([1, 2.0**-2, 2, 2.0**-5, 8], len(vectors))[:, None] / (style.rms or 1)
 
 
 def _positive(rng: np.random.Generator, vectors: np.ndarray, format: Format, style: Style) -> None:

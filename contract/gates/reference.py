@@ -7,14 +7,14 @@ import numpy as np
 
 from contract.cases.case import Case
 from contract.cases.inputs import Inputs
-from contract.cases.patterns import FIRST_VECTOR_NAN, LADDER_RUNGS, LEAST_NORMAL
+from contract.cases.patterns import FIRST_VECTOR_NAN, LADDER_RUNGS
 from contract.cases.shapes import Shapes
 from contract.cases.styles import activations, free_inputs
 from contract.errors import Refused
 from contract.gates.elementwise import is_elementwise, sweep_cases
 from contract.gates.harness import Harness
 from contract.gates.judging import array_module, hold_to_reference, hold_to_rule, scalars_in_formula
-from contract.numerics import Format
+from contract.numerics import TINY, Format
 from contract.spec.tensors import ROWS, Tensor
 
 NONFINITE_ROWS = 25
@@ -83,7 +83,7 @@ def extreme_cases(shapes: Shapes) -> list[Case]:
         for tensor in free:
             focused = case.but(focus=tensor.name)
             cases.append(focused.but(pattern="hollow"))
-            if kernel.keeps_subnormals and tensor.format.smallest < LEAST_NORMAL:
+            if kernel.keeps_subnormals and tensor.format.smallest < TINY:
                 cases.append(focused.but(pattern="subnormal"))
             if len(active) > 1 or (tensor not in active and not tensor.format.is_block):
                 variants = range(0, LADDER_RUNGS, max(1, _vectors(tensor, case)))

@@ -14,10 +14,12 @@ from .interval import (
     top_k,
 )
 from .rules.assumptions import assuming, check_assumptions
+from .rules.bounds import TINY
 from .verdicts import Verdict, judge
 
 __all__ = [
     "FORMATS",
+    "TINY",
     "Encoded",
     "Format",
     "Interval",

@@ -111,8 +111,6 @@ def test_an_unused_constant_is_no_code_even_where_another_name_holds_its_own(tmp
     source = "constexpr int kStep = 16;\nconstexpr int kSteps = 64 / kStep;\n" + SCALE_CU.replace(
         "blockDim.x)", "kSteps)"
     )
-    write_project(tmp_path, files={"kernel.cu": source})
-    kernelgate(tmp_path, "mutate", "--backend", "cpu", "--check", "bound", "--json", "fates.json")
-    fates = {each["after"]: each["status"] for each in json.loads((tmp_path / "fates.json").read_text())["mutants"]}
-    assert fates["constexpr int kStep = 15;"] == "equivalent"
-    assert fates["constexpr int kStep = 17;"] != "equivalent"
+    ran = mutate(write_project(tmp_path, files={"kernel.cu": source}))
+    assert fate_of(ran, "constexpr int kStep = 15;") == "equivalent"
+    assert fate_of(ran, "constexpr int kStep = 17;") != "equivalent"
