@@ -7,8 +7,8 @@ from typing import Any
 
 from figures import PEER_CONTRACT, Figure
 
-from contract.backends.probe import choose_machine
 from contract.cases.case import Case, buffer_bytes
+from contract.devices.probe import choose_machine
 from contract.gates.examine import examine
 from contract.gates.harness import Harness, Workshop
 from contract.runner.worker import open_device

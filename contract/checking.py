@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from contract.backends.cache import trim_cache
-from contract.backends.probe import Machine
+from contract.compile.cache import trim_cache
+from contract.devices.probe import Machine
 from contract.errors import short_path
 from contract.gates.findings import Finding
 from contract.report.display import Display

@@ -3,10 +3,10 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
-from contract.backends.probe import Machine
 from contract.bench import quiet
 from contract.bench.arms import Comparison, describe_shape, dims_for
 from contract.bench.checks import Checked, ask, check_arm, failure_of
+from contract.devices.probe import Machine
 from contract.errors import NoVerdict
 from contract.gates.table import TIMES
 from contract.gates.timing import Entrant, Heat, HeatResult

@@ -3,10 +3,10 @@
 import math
 from collections.abc import Iterator, Sequence
 
-from contract.backends.limits import GRID_CAP
 from contract.cases.case import Case, buffer_bytes
 from contract.cases.shapes import Shapes
 from contract.cases.sizes import all_moved, clamped, is_valid, moved_to, varied_dims
+from contract.devices.limits import GRID_CAP
 from contract.spec.functions import Function
 from contract.spec.model import Dims, Kernel
 from contract.spec.tensors import ROWS, Tensor

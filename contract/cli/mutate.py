@@ -5,13 +5,13 @@ from typing import Annotated
 
 import typer
 
-from contract.backends.probe import choose_machine
 from contract.checking import Run, find_contract
 from contract.cli import options
 from contract.cli.files import check_writable, write_whole
 from contract.cluster.client import mutate_on_cluster
 from contract.cluster.parcel import pack_contract
 from contract.cluster.tasks import Order
+from contract.devices.probe import choose_machine
 from contract.errors import NoVerdict, short_path
 from contract.mutation.campaign import Campaign, Wanted
 from contract.report.display import open_display

@@ -9,9 +9,9 @@ from typing import Any
 
 import pytest
 
-from contract.backends.cache import cached
-from contract.backends.probe import choose_machine
 from contract.checking import Run, check
+from contract.compile.cache import cached
+from contract.devices.probe import choose_machine
 from contract.errors import NoVerdict, printable
 from contract.gates.table import CHECKS, GATES
 from contract.report.display import Silent

@@ -8,9 +8,9 @@ from typing import Annotated
 
 import typer
 
-from contract.backends.probe import choose_machine
 from contract.checking import Run, check
 from contract.cli import options
+from contract.devices.probe import choose_machine
 from contract.errors import NoVerdict, short_path, unknown
 from contract.gates.findings import Finding
 from contract.report.display import Display

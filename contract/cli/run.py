@@ -7,13 +7,13 @@ from typing import Annotated
 
 import typer
 
-from contract.backends.probe import choose_machine
 from contract.checking import Run, check, find_contract
 from contract.cli import options
 from contract.cli.reports import ReportFiles
 from contract.cluster.client import check_on_cluster
 from contract.cluster.parcel import pack_contract
 from contract.cluster.tasks import Order
+from contract.devices.probe import choose_machine
 from contract.errors import NoVerdict, short_path
 from contract.report.baseline import compare_with_baseline, read_baseline
 from contract.report.display import open_display

@@ -7,7 +7,7 @@ import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
-from contract.backends.cache import cache_folder
+from contract.compile.cache import cache_folder
 from contract.errors import NoVerdict, short_path
 from contract.spec.files import files_of
 from contract.spec.model import Contract

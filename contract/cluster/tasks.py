@@ -8,9 +8,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from contract.backends.probe import choose_machine
 from contract.checking import Run, check
 from contract.cluster.parcel import Parcel
+from contract.devices.probe import choose_machine
 from contract.errors import short_path
 from contract.mutation.campaign import Campaign, Wanted
 from contract.report.display import Silent

@@ -4,12 +4,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from contract.backends.execution import Tensors
-from contract.backends.launches import buffer_name
 from contract.cases.inputs import Inputs, take_rows
 from contract.gates.findings import Violation
 from contract.gates.harness import Harness
 from contract.gates.wrong_elements import describe_pattern, draw_picture, element_name, first_index
+from contract.launchers.execution import Tensors
+from contract.launchers.launches import buffer_name
 from contract.numerics import Encoded
 from contract.numerics.arrays import to_host
 from contract.numerics.formats.base import hex_bits

@@ -6,11 +6,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from contract.backends.limits import GRID_CAP
 from contract.cases import sweeps
 from contract.cases.case import Case
 from contract.cases.shapes import Shapes
 from contract.cases.styles import activations, has_matrix
+from contract.devices.limits import GRID_CAP
 from contract.gates.harness import Harness
 from contract.spec.tensors import Tensor
 

@@ -3,10 +3,10 @@
 import contextlib
 from dataclasses import replace
 
-from contract.backends.failures import CannotRun, CaptureFailed, ContextLost, LaunchFailed
-from contract.backends.nvrtc import CompileFailed
 from contract.cases.case import Case
 from contract.cases.shapes import is_option
+from contract.compile.nvrtc import CompileFailed
+from contract.devices.failures import CannotRun, CaptureFailed, ContextLost, LaunchFailed
 from contract.errors import Refused
 from contract.gates.findings import Finding, NotRun, Outcome, Violation
 from contract.gates.harness import Harness, Workshop

@@ -4,13 +4,13 @@ import hashlib
 import math
 from typing import Any
 
-from contract.backends.device import Conditions, Device
-from contract.backends.execution import Announce, Executor, Tensors, Values
-from contract.backends.failures import Sighting
 from contract.cases.case import Case, buffer_bytes
 from contract.cases.inputs import InputMaker, Inputs, tensor_bytes
 from contract.cases.shapes import shapes_of
+from contract.devices.device import Conditions, Device
+from contract.devices.failures import Sighting
 from contract.gates.findings import NotRun
+from contract.launchers.execution import Announce, Executor, Tensors, Values
 from contract.memo import Memo
 from contract.spec.model import Dims, Kernel
 from contract.spec.tensors import ROWS

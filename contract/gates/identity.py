@@ -5,14 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from contract.backends.device import Conditions
-from contract.backends.nvrtc import CompileFailed
 from contract.cases.case import Case
 from contract.cases.inputs import Inputs, random_generator
 from contract.cases.patterns import LADDER_RUNGS
 from contract.cases.shapes import Shapes
 from contract.cases.sizes import is_valid
 from contract.cases.styles import activations
+from contract.compile.nvrtc import CompileFailed
+from contract.devices.device import Conditions
 from contract.errors import Refused
 from contract.gates.comparing import require_same, require_same_alone, rows_of
 from contract.gates.elementwise import is_elementwise, sweep_cases

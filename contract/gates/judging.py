@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from contract.backends.execution import Tensors
 from contract.cases.inputs import Inputs
 from contract.errors import NoVerdict
 from contract.gates.comparing import rows_of
 from contract.gates.findings import NotRun, Violation
 from contract.gates.wrong_elements import describe_pattern, draw_picture, element_name, first_index
+from contract.launchers.execution import Tensors
 from contract.numerics import Encoded, UnsupportedOperation, as_interval, as_plain, assuming, judge
 from contract.numerics.arrays import module_of
 from contract.spec.functions import Function, user_traceback

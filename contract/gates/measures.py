@@ -4,11 +4,11 @@ import math
 
 import numpy as np
 
-from contract.backends.code import describe_code
-from contract.backends.device import Conditions
 from contract.cases.case import Case
 from contract.cases.inputs import tensor_bytes
 from contract.cases.shapes import Shapes
+from contract.compile.code import describe_code
+from contract.devices.device import Conditions
 from contract.gates.harness import Harness
 from contract.gates.identity import telling
 from contract.gates.judging import plain_results

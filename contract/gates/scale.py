@@ -5,21 +5,21 @@ import math
 
 import numpy as np
 
-from contract.backends import nvrtc
-from contract.backends.execution import Tensors
-from contract.backends.failures import LaunchRefused
-from contract.backends.limits import GRID_CAP
-from contract.backends.nvrtc import CompileFailed
 from contract.cases.case import Case
 from contract.cases.inputs import Inputs
 from contract.cases.scale import WIDE_OFFSET, indexed_elements, with_other_row_lengths
 from contract.cases.shapes import Shapes, shapes_of
 from contract.cases.sizes import is_valid, moved_to
+from contract.compile import nvrtc
+from contract.compile.nvrtc import CompileFailed
+from contract.devices.failures import LaunchRefused
+from contract.devices.limits import GRID_CAP
 from contract.errors import Refused
 from contract.gates.comparing import require_same, require_same_alone, rows_of
 from contract.gates.findings import NotRun, Violation
 from contract.gates.harness import Harness
 from contract.gates.judging import array_module, hold_to_reference
+from contract.launchers.execution import Tensors
 from contract.spec.targets import base_architecture
 from contract.spec.tensors import ROWS
 

@@ -32,7 +32,7 @@ def same_on_any_stream(harness: Harness) -> bool:
 
 
 def _call(harness: Harness, inputs: Inputs) -> Any:
-    from contract.backends.cuda.streams import Call
+    from contract.launchers.streams import Call
 
     harness.run(inputs)
     with harness.executor.running(f"the call {harness.case.twist}"):

@@ -4,12 +4,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from contract.backends.device import Conditions
-from contract.backends.placement import arrangements
 from contract.cases.case import Case
 from contract.cases.inputs import Inputs
 from contract.cases.shapes import Shapes
 from contract.cases.sizes import is_valid
+from contract.devices.device import Conditions
+from contract.devices.placement import arrangements
 from contract.gates.comparing import require_same, rows_of
 from contract.gates.harness import Harness
 from contract.numerics import Encoded

@@ -8,19 +8,19 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from contract.backends.code import describe_code
-from contract.backends.execution import Tensors
-from contract.backends.libraries import load_library
 from contract.cases.case import Case, output_bytes
 from contract.cases.inputs import Inputs
+from contract.compile.code import describe_code
 from contract.gates.findings import Violation
 from contract.gates.harness import Harness
 from contract.gates.judging import array_module, hold_to_reference, hold_to_rule
+from contract.launchers.execution import Tensors
+from contract.launchers.libraries import load_library
 from contract.spec.model import Dims, Kernel
 
 if TYPE_CHECKING:
-    from contract.backends.cuda.bound_call import BoundCall
-    from contract.backends.cuda.timing import Stopwatch
+    from contract.devices.cuda.timing import Stopwatch
+    from contract.launchers.bound_call import BoundCall
 
 WARM_UP_ROUNDS = 2
 SIDE_RUNS = 5
@@ -85,9 +85,9 @@ def _build_of(harness: Harness) -> Build:
 
 
 def take_times(harness: Harness) -> bool:
-    from contract.backends.cuda.bound_call import BoundCall
-    from contract.backends.cuda.gpu import CudaDevice
-    from contract.backends.cuda.timing import Stopwatch
+    from contract.devices.cuda.gpu import CudaDevice
+    from contract.devices.cuda.timing import Stopwatch
+    from contract.launchers.bound_call import BoundCall
 
     heat, device = harness.case, harness.device
     assert isinstance(heat, Heat) and isinstance(device, CudaDevice)

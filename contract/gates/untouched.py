@@ -4,17 +4,17 @@ from dataclasses import replace
 
 import numpy as np
 
-from contract.backends.device import NAN_BYTE, Conditions
-from contract.backends.execution import Tensors
-from contract.backends.failures import Sighting
-from contract.backends.launches import buffer_name
 from contract.cases.case import Case, output_bytes
 from contract.cases.inputs import Inputs
 from contract.cases.shapes import Shapes
+from contract.devices.device import NAN_BYTE, Conditions
+from contract.devices.failures import Sighting
 from contract.gates.comparing import require_same, rows_of, shown
 from contract.gates.findings import Violation
 from contract.gates.harness import Harness
 from contract.gates.wrong_elements import describe_pattern, draw_picture, element_name, first_index, routed_ids
+from contract.launchers.execution import Tensors
+from contract.launchers.launches import buffer_name
 from contract.numerics import Encoded
 from contract.numerics.arrays import to_host
 

@@ -7,8 +7,8 @@ import json
 from collections.abc import Iterable
 from pathlib import Path
 
-from contract.backends import nvrtc
-from contract.backends.cache import cache_folder
+from contract.compile import nvrtc
+from contract.compile.cache import cache_folder
 from contract.mutation.trial import Fate
 from contract.spec.files import files_of
 from contract.spec.model import Kernel

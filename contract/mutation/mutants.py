@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from contract.backends.code import Code
+from contract.compile.code import Code
 from contract.errors import short_path
 from contract.mutation.operators import OPERATORS, Site
 from contract.mutation.regions import live_tokens

@@ -5,8 +5,8 @@ import uuid
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 
-from contract.backends.code import Code
 from contract.cases.case import MEMCHECKED, RACECHECKED, Case
+from contract.compile.code import Code
 from contract.errors import NoVerdict
 from contract.gates.findings import Finding, Outcome
 from contract.gates.table import CHECKS, CODE, STEPS, USUAL

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any
 
-from contract.backends.probe import Machine
+from contract.devices.probe import Machine
 from contract.errors import NoVerdict, short_path
 from contract.report.results import KernelResult, Report
 from contract.report.stored import read_report

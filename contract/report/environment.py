@@ -6,8 +6,8 @@ import subprocess
 from pathlib import Path
 
 import contract
-from contract.backends import nvrtc
-from contract.backends.probe import Machine
+from contract.compile import nvrtc
+from contract.devices.probe import Machine
 from contract.errors import short_path
 
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from multiprocessing.connection import wait
 
-from contract.backends.probe import Machine
+from contract.devices.probe import Machine
 from contract.gates.findings import Outcome
 from contract.gates.table import REST
 from contract.runner.ledger import Job

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from typing import Any, TypeVar
 
-from contract.backends.probe import Machine
+from contract.devices.probe import Machine
 from contract.errors import NoVerdict
 from contract.gates.findings import Outcome
 from contract.runner.crew import Crew

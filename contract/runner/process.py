@@ -11,7 +11,7 @@ import time
 from dataclasses import dataclass, replace
 from multiprocessing.connection import Connection
 
-from contract.backends.probe import Machine
+from contract.devices.probe import Machine
 from contract.gates.findings import Finding, Outcome
 from contract.runner.ledger import Job
 from contract.runner.notice import LaunchNotice

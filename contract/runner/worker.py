@@ -10,8 +10,8 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
 
-from contract.backends.device import Device
-from contract.backends.probe import Machine
+from contract.devices.device import Device
+from contract.devices.probe import Machine
 from contract.errors import NoVerdict
 from contract.gates.examine import examine
 from contract.gates.harness import Workshop
@@ -50,11 +50,11 @@ def serve() -> None:
 
 def open_device(machine: Machine, launches: bool, is_sanitized: bool = False, race_log: Path | None = None) -> Device:
     if machine.backend == "cpu" or not launches:  # compiling needs no context on the GPU
-        from contract.backends.cpu import CpuDevice
+        from contract.devices.cpu import CpuDevice
 
         return CpuDevice(machine.arch)
     try:
-        from contract.backends.cuda.gpu import CudaDevice
+        from contract.devices.cuda.gpu import CudaDevice
     except ImportError as error:
         raise NoVerdict(f"CuPy is installed but cannot be imported: {error}") from None
     return CudaDevice(machine.arch, is_sanitized=is_sanitized, race_log=race_log)

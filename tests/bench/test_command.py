@@ -4,11 +4,11 @@ import statistics
 
 import pytest
 
-from contract.backends.probe import CPU
 from contract.bench import campaign, quiet
 from contract.bench.arms import Request, plan_comparisons
 from contract.bench.changes import parse_change
 from contract.bench.checks import check_arm
+from contract.devices.probe import CPU
 from contract.errors import NoVerdict
 from contract.runner.pool import Pool
 from contract.spec.load import load_contract

@@ -2,7 +2,6 @@ import json
 
 import pytest
 
-from contract.backends.probe import Machine
 from contract.bench.arms import Comparison, Contrast
 from contract.bench.campaign import AtShape, Compared, Settings
 from contract.bench.checks import Checked
@@ -10,6 +9,7 @@ from contract.bench.figures import exit_code, report_figures
 from contract.bench.markdown import figures_markdown
 from contract.bench.noise import difference, spread
 from contract.bench.quiet import GpuUse, gpu_objections, host_objections
+from contract.devices.probe import Machine
 from contract.gates.timing import Build, HeatResult, Timing
 
 SETTINGS = Settings(Machine("cuda", "A GPU", "sm_90"), rounds=5)

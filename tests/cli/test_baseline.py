@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from contract.backends.probe import CPU
+from contract.devices.probe import CPU
 from contract.errors import NoVerdict
 from contract.report.baseline import baseline_lines, compare_with_baseline, read_baseline
 from contract.report.results import KernelResult, Report

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from contract.backends.emulator import Program
+from contract.emulator import Program
 
 from .fragments import mma_kernel
 from .harness import DATA, launch, random_words

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import numpy as np
 
-from contract.backends.emulator import Buffer, Program, address
-from contract.backends.nvrtc import compile_text
+from contract.compile.nvrtc import compile_text
+from contract.emulator import Buffer, Program, address
 
 DATA = Path(__file__).parent / "data"
 HEADER = ".version 8.5\n.target sm_90\n.address_size 64\n"

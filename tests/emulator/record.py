@@ -13,9 +13,9 @@ from pathlib import Path
 
 import numpy as np
 
-from contract.backends.emulator import tables
-from contract.backends.emulator.instructions.special_functions import TURNS_PER_RADIAN
-from contract.backends.nvrtc import compile_text
+from contract.compile.nvrtc import compile_text
+from contract.emulator import tables
+from contract.emulator.instructions.special_functions import TURNS_PER_RADIAN
 
 from .cases import DIGESTS, STORED_PTX, Case, all_cases, digests, run_on_gpu
 from .harness import ptx_entry

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from contract.backends.emulator import Program
+from contract.emulator import Program
 
 from .fragments import a_fragments, b_fragments, c_fragments, mma_kernel
 from .harness import DATA, assert_same_bits, launch, ptx_entry, random_words

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from contract.backends.emulator import Buffer, address
+from contract.emulator import Buffer, address
 
 from .harness import cuda, launch
 

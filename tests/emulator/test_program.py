@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
-from contract.backends.emulator import Program, Unsupported
-from contract.backends.emulator.llvm import jit
+from contract.emulator import Program, Unsupported
+from contract.emulator.llvm import jit
 
 from .harness import HEADER, cuda, launch, ptx_entry
 

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
-from contract.backends.emulator import Hang, Program, Trap, Unsupported
+from contract.emulator import Hang, Program, Trap, Unsupported
 
 from .cases import DIGESTS, DYNAMIC_SHARED, all_cases
 from .harness import launch
@@ -67,7 +67,7 @@ def test_mutants_end_in_an_orderly_way():
 
 ON_PLAIN_PROCESSOR = """
 import json, sys
-from contract.backends.emulator.llvm import jit
+from contract.emulator.llvm import jit
 jit.host = lambda: ("generic", "")
 from tests.emulator.cases import all_cases, digests, run_emulated
 cases = {name: all_cases()[name]() for name in sys.argv[1:]}

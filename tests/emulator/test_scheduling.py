@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from contract.backends.emulator import Hang, Trap
+from contract.emulator import Hang, Trap
 
 from .harness import cuda, launch
 

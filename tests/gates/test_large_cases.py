@@ -2,7 +2,7 @@
 
 import pytest
 
-from contract.backends.cpu import CpuDevice
+from contract.devices.cpu import CpuDevice
 from contract.gates.examine import examine
 from contract.gates.harness import Workshop
 from contract.gates.table import CHECKS

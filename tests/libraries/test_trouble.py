@@ -5,8 +5,8 @@ import re
 import numpy as np
 import pytest
 
-from contract.backends.libraries.arrays import Library
-from contract.backends.libraries.results import WrongResult, store_results
+from contract.launchers.libraries.arrays import Library
+from contract.launchers.libraries.results import WrongResult, store_results
 from tests.libraries.tools import require
 from tests.support import run, write_project
 

@@ -2,8 +2,8 @@ from pathlib import Path
 
 import pytest
 
-from contract.backends.code import describe_code
-from contract.backends.modules import build_module
+from contract.compile.code import describe_code
+from contract.compile.modules import build_module
 from contract.mutation.mutants import list_mutants, sampled
 from contract.spec.load import load_contract
 from contract.spec.sources import read_source

@@ -2,7 +2,7 @@
 
 import pytest
 
-from contract.backends.code import Code
+from contract.compile.code import Code
 from contract.gates.findings import Finding, Outcome
 from contract.gates.table import CHECKS, CODE
 from contract.mutation.mutants import Mutant

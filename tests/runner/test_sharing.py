@@ -7,7 +7,7 @@ from multiprocessing import Pipe
 
 import pytest
 
-from contract.backends.probe import Machine, first_with_its_kind
+from contract.devices.probe import Machine, first_with_its_kind
 from contract.gates.findings import Outcome
 from contract.gates.table import REST
 from contract.runner import crew

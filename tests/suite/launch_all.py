@@ -1,8 +1,8 @@
 """Launches every bundled kernel at its small shapes in one process, for compute-sanitizer to watch."""
 
-from contract.backends.cuda.gpu import CudaDevice
-from contract.backends.probe import choose_machine
 from contract.cases.shapes import shapes_of
+from contract.devices.cuda.gpu import CudaDevice
+from contract.devices.probe import choose_machine
 from contract.gates.harness import Harness, Workshop
 from contract.spec.load import load_contract
 from tests.support import ROOT

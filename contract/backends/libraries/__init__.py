@@ -1,6 +1,0 @@
-"""Launchers with `arrays:`. They get PyTorch, CuPy or NumPy arrays that lie in the checker's guarded buffers."""
-
-from contract.backends.libraries.calling import call_library, enqueue_library
-from contract.backends.libraries.loading import load_library
-
-__all__ = ["call_library", "enqueue_library", "load_library"]

@@ -1,0 +1,96 @@
+"""What a compiled entry declares and uses: its parameters, registers and shared memory."""
+
+import math
+import re
+from dataclasses import dataclass
+
+from contract.compile.nvrtc import Compiled, CompileFailed
+
+KINDS = ("struct", "pointer", "signed", "unsigned", "float", "bool", "half", "bfloat16")
+
+# PTX does not tell an int from an unsigned, or a pointer from a long. These templates put each parameter's
+# index in KINDS into the mangled name of a variable. The odd names keep clear of the user's macros.
+PROBE = """
+namespace kernelgate_ {
+template <class kg_T> struct kg_kind { enum { kg_is = __is_enum(kg_T) ? 2 : 0 }; };
+template <class kg_T> struct kg_kind<kg_T*> { enum { kg_is = 1 }; };
+#define KG_KIND(kg_T, kg_n) template <> struct kg_kind<kg_T> { enum { kg_is = kg_n }; };
+KG_KIND(char, 2) KG_KIND(signed char, 2) KG_KIND(short, 2) KG_KIND(int, 2) KG_KIND(long, 2) KG_KIND(long long, 2)
+KG_KIND(unsigned char, 3) KG_KIND(unsigned short, 3) KG_KIND(unsigned, 3) KG_KIND(unsigned long, 3)
+KG_KIND(unsigned long long, 3) KG_KIND(float, 4) KG_KIND(double, 4) KG_KIND(bool, 5)
+#ifdef __CUDA_FP16_TYPES_EXIST__
+KG_KIND(__half, 6)
+#endif
+#ifdef __CUDA_BF16_TYPES_EXIST__
+KG_KIND(__nv_bfloat16, 7)
+#endif
+template <int...> struct kg_kinds {};
+template <class... kg_T> __device__ kg_kinds<kg_kind<kg_T>::kg_is...> kg_of(void (*)(kg_T...));
+template <class> __device__ char kg_probe;
+}
+"""
+
+_ENTRY = re.compile(r"\.entry\s+([\w$]+)\s*(?:\((.*?)\))?([^{;]*)\{", re.S)
+_PARAMETER = re.compile(r"\.param\b.*?\.([usbf])(\d+)\b[^\[]*(?:\[(\d+)\])?", re.S)
+_COMMENT = re.compile(r"//[^\n]*|/\*.*?\*/", re.S)
+
+
+@dataclass(frozen=True)
+class Parameter:
+    kind: str
+    """One of KINDS, or "bits" where only the PTX is known."""
+    size: int
+
+
+@dataclass(frozen=True)
+class Entry:
+    symbol: str
+    parameters: tuple[Parameter, ...]
+    registers: int
+    static_shared: int
+    max_threads: int | None
+    required_block: tuple[int, ...] | None
+
+
+def probe_of(name: str) -> str:
+    return f"&kernelgate_::kg_probe<decltype(kernelgate_::kg_of({name}))>"
+
+
+def symbols_in(ptx: str) -> list[str]:
+    return [match[1] for match in _ENTRY.finditer(_COMMENT.sub("", ptx))]
+
+
+def find_entry(compiled: Compiled, name: str) -> Entry | None:
+    symbol = compiled.lowered_names.get(name, name)
+    match = next((m for m in _ENTRY.finditer(_COMMENT.sub("", compiled.ptx)) if m[1] == symbol), None)
+    if match is None:
+        return None
+    parameters = [_parameter(text) for text in (match[2] or "").split(",") if text.strip()]
+    if probe := compiled.lowered_names.get(probe_of(name)):
+        kinds = [KINDS[int(code)] for code in re.findall(r"Li(\d)E", probe)]
+        parameters = [Parameter(kind, each.size) for kind, each in zip(kinds, parameters, strict=True)]
+    bound, required = (_directive(match[3], directive) for directive in ("maxntid", "reqntid"))
+    return Entry(symbol, tuple(parameters), *_resources(compiled.log, symbol), bound and math.prod(bound), required)  # type: ignore[arg-type]
+
+
+def _parameter(text: str) -> Parameter:
+    match = _PARAMETER.search(text)
+    if match is None:
+        raise CompileFailed(f"cannot read the parameter `{text.strip()}`")
+    letter, size = match[1], int(match[2]) // 8
+    if match[3]:
+        return Parameter("struct", size * int(match[3]))
+    return Parameter({"f": "float", "s": "signed"}.get(letter, "bits"), size)
+
+
+def _directive(text: str, name: str) -> tuple[int, ...] | None:
+    match = re.search(rf"\.{name}\s+([\d,\s]+)", text)
+    return (*map(int, match[1].split(",")), 1, 1)[:3] if match else None
+
+
+def _resources(log: str, symbol: str) -> tuple[int, int]:
+    match = re.search(rf"entry function '{re.escape(symbol)}'.*?Used (\d+) registers([^\n]*)", log, re.S)
+    if match is None:
+        raise CompileFailed(f"the compiler did not say how many registers {symbol} uses; does a flag silence it?")
+    shared = re.search(r"(\d+) bytes smem", match[2])
+    return int(match[1]), int(shared[1]) if shared else 0

@@ -1,0 +1,92 @@
+"""Launches the kernels of chores.cu."""
+
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import cupy
+import numpy as np
+
+from contract.compile.modules import Binary, build_module
+from contract.devices.racecheck import PLANTED
+from contract.numerics.arrays import Array
+from contract.spec.sources import read_source
+
+_WORDS = {16: "uint4", 8: "u64", 2: "unsigned short", 1: "unsigned char"}
+_SIZES = {"spread": (16, 2, 1), "checksum": (8, 1), "differ": (8, 1)}
+_THREADS = 256
+_STALL_CYCLES = 60_000_000
+"""About 30 ms."""
+
+
+def load_cubin(module: Binary) -> Any:
+    """Loaded by path, because CuPy's own compile would force flush-to-zero."""
+    # CuPy remembers modules by path, so the name carries the key.
+    with tempfile.NamedTemporaryFile(prefix=module.key, suffix=".cubin") as file:
+        file.write(module.compiled.cubin)
+        file.flush()
+        loaded = cupy.RawModule(path=file.name)
+        loaded.compile()
+        return {name: loaded.get_function(entry.symbol) for name, entry in module.entries.items()}
+
+
+class Chores:
+    def __init__(self, arch: str) -> None:
+        names = ["compete", "scribble", "find_other_bytes", PLANTED]
+        names += [f"{name}<{_WORDS[size]}>" for name in _SIZES for size in _SIZES[name]]
+        self._kernels = load_cubin(build_module(read_source(Path(__file__).with_suffix(".cu")), names, arch))
+        attributes = cupy.cuda.Device().attributes
+        self._processors = attributes["MultiProcessorCount"]
+        self._shared = attributes["MaxSharedMemoryPerBlockOptin"]
+        self._kernels["scribble"].max_dynamic_shared_size_bytes = self._shared
+        self._playground = cupy.empty(1 << 20, np.uint64)
+        self._side_stream = cupy.cuda.Stream(non_blocking=True)
+
+    def spread(self, out: Array, pool: np.ndarray, seed: int, turn: int) -> None:
+        pool_rows, width = pool.shape
+        word = next(size for size in _SIZES["spread"] if width % size == 0)
+        counts = (out.size // width, pool_rows, width // word, int(np.lcm(turn, word)) // word, seed)
+        self._run(f"spread<{_WORDS[word]}>", out, cupy.asarray(pool), *counts)
+
+    def new_tallies(self, count: int) -> Array:
+        """Where results stay on the GPU until they are read, since each read waits for it."""
+        return cupy.zeros(count, np.uint64)
+
+    def add_checksum(self, tally: Array, data: Array) -> None:
+        self._reduce("checksum", tally, data)
+
+    def flag_other_bytes(self, tally: Array, data: Array, byte: int) -> None:
+        self._run("find_other_bytes", tally, data, data.size, byte)
+
+    def checksum(self, data: Array) -> int:
+        return int(self._reduce("checksum", self.new_tallies(1), data).get()[0])
+
+    def differ(self, a: Array, b: Array) -> bool:
+        return bool(self._reduce("differ", self.new_tallies(1), a, b).get()[0])
+
+    def compete(self, schedule: int) -> None:
+        blocks = max(1, self._processors * (1 + schedule % 3) // 4)
+        with self._side_stream:
+            self._run("compete", self._playground, self._playground.size, 400_000, blocks=blocks)
+
+    def stall(self) -> None:
+        self._run("compete", self._playground, self._playground.size, _STALL_CYCLES, blocks=1)
+
+    def scribble(self, byte: int) -> None:
+        self._run(
+            "scribble", byte * 0x0101010101010101, self._shared // 8, blocks=self._processors, shared=self._shared
+        )
+
+    def plant_race(self) -> None:
+        self._kernels[PLANTED]((1,), (64,), (self._playground,))
+        cupy.cuda.runtime.deviceSynchronize()
+
+    def _reduce(self, name: str, tally: Array, *arrays: Array) -> Array:
+        size = arrays[0].size
+        word = 8 if size % 8 == 0 and all(array.data.ptr % 8 == 0 for array in arrays) else 1
+        self._run(f"{name}<{_WORDS[word]}>", tally, *arrays, size // word)
+        return tally
+
+    def _run(self, name: str, *arguments: Any, blocks: int = 0, shared: int = 0) -> None:
+        typed = tuple(np.uint64(value) if isinstance(value, int) else value for value in arguments)
+        self._kernels[name]((blocks or self._processors * 8,), (_THREADS,), typed, shared_mem=shared)

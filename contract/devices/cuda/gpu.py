@@ -1,0 +1,134 @@
+"""The cuda backend: launches through CuPy, each waited for, so that an error is blamed on the launch that made it."""
+
+import sys
+import weakref
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import cupy
+import numpy as np
+
+from contract.compile.modules import Binary
+from contract.devices.cuda.allowance import Allowance
+from contract.devices.cuda.buffers import MirroredBuffer, ResidentBuffer, banded_bytes
+from contract.devices.cuda.chores import Chores, load_cubin
+from contract.devices.device import Buffer, Conditions, Device, as_bytes
+from contract.devices.failures import ContextLost, LaunchRefused, Sighting
+from contract.devices.racecheck import RaceLog
+from contract.errors import NoVerdict
+from contract.launchers.launches import Launch, View
+from contract.numerics.arrays import Array, on_device, to_host
+
+_CUDA_ERRORS = (cupy.cuda.driver.CUDADriverError, cupy.cuda.runtime.CUDARuntimeError)
+
+
+class CudaDevice(Device):
+    is_gpu = True
+    xp = cupy
+
+    def __init__(self, arch: str, *, is_sanitized: bool = False, race_log: Path | None = None) -> None:
+        """compute-sanitizer knows only allocations, so under it each buffer is one, with no guards and no pool."""
+        self.arch, self._is_sanitized = arch, is_sanitized
+        try:
+            self._allowance = Allowance()
+            cupy.cuda.set_allocator(None if is_sanitized else self._allowance)
+            self._chores = Chores(arch)
+        except _CUDA_ERRORS as error:
+            raise NoVerdict(f"cannot use the GPU: {error}. Is the driver older than the CUDA wheels?") from None
+        self._races = race_log and RaceLog(race_log, self._chores.plant_race)
+        self._loaded: weakref.WeakKeyDictionary[Binary, dict[str, Any]] = weakref.WeakKeyDictionary()
+
+    def buffer(self, content: Array | int, size: int, guard: int, *, large: bool, read_only: bool) -> Buffer:
+        if large:
+            return ResidentBuffer(content, size, guard, read_only, self._chores)
+        return MirroredBuffer(
+            content if isinstance(content, int) else to_host(content), size, guard, is_bare=self._is_sanitized
+        )
+
+    def address(self, buffers: Mapping[str, Any], view: View) -> int:
+        return buffers[view.buffer].pointer + view.offset
+
+    def prepare(self, module: Binary, entry: str) -> list[Sighting]:
+        if module not in self._loaded:
+            try:
+                self._loaded[module] = load_cubin(module)
+            except _CUDA_ERRORS as error:
+                raise LaunchRefused(f"the driver cannot load {entry}: {error}") from None
+        return []
+
+    def launch(
+        self,
+        module: Binary,
+        launch: Launch,
+        arguments: Sequence[bytes],
+        buffers: Mapping[str, Buffer],
+        conditions: Conditions,
+    ) -> list[Sighting]:
+        self.disturb(conditions)
+        self.enqueue(module, launch, arguments)
+        self._wait(launch)
+        uses_shared_memory = launch.shared or module.entries[launch.entry].static_shared
+        return self._races.races_in(launch) if self._races and uses_shared_memory else []
+
+    def enqueue(self, module: Binary, launch: Launch, arguments: Sequence[bytes]) -> None:
+        """On the current stream."""
+        function = self._loaded[module][launch.entry]
+        try:
+            if launch.shared > function.max_dynamic_shared_size_bytes:
+                function.max_dynamic_shared_size_bytes = launch.shared
+            function(launch.grid, launch.block, tuple(map(_by_value, arguments)), shared_mem=launch.shared)
+        except _CUDA_ERRORS as error:
+            self._wait(launch)
+            raise LaunchRefused(f"{launch} was refused: {error}") from None
+
+    def stall(self) -> None:
+        self._chores.stall()
+
+    def disturb(self, conditions: Conditions) -> None:
+        if not self._is_sanitized:
+            self._chores.scribble(conditions.fill)
+        if conditions.schedule:
+            self._chores.compete(conditions.schedule)
+
+    def synchronize(self) -> None:
+        self._wait("the launcher")
+
+    def spread(self, pool: np.ndarray, rows: int, seed: int, turn: int) -> Array:
+        out = banded_bytes(rows * pool.shape[1])
+        self._chores.spread(out, pool, seed, turn)
+        return out
+
+    def release(self) -> None:
+        self._allowance.release()
+
+    def keep_within(self, size: float) -> None:
+        self._allowance.resize(size)
+
+    def free_bytes(self) -> int:
+        return cupy.cuda.runtime.memGetInfo()[0] + cupy.get_default_memory_pool().total_bytes()
+
+    def same_bytes(self, a: Array, b: Array) -> bool:
+        if on_device(a) and on_device(b) and a.size and a.shape == b.shape:
+            return not self._chores.differ(as_bytes(a), as_bytes(b))
+        return np.array_equal(to_host(a), to_host(b))
+
+    def fingerprint(self, array: Array) -> bytes:
+        if on_device(array) and array.size:
+            return self._chores.checksum(as_bytes(array)).to_bytes(8)
+        return super().fingerprint(to_host(array))
+
+    def _wait(self, what: object) -> None:
+        try:
+            cupy.cuda.runtime.deviceSynchronize()
+        except _CUDA_ERRORS as error:
+            # Every array that is freed from now on would print a traceback.
+            sys.excepthook, sys.unraisablehook = lambda *_: None, lambda _: None
+            raise ContextLost(f"{what} crashed: {error}") from None
+
+
+def _by_value(raw: bytes) -> Any:
+    """CuPy passes NumPy scalars, and structured arrays of one element, byte for byte."""
+    if len(raw) in (1, 2, 4, 8):
+        return np.frombuffer(raw, f"u{len(raw)}")[0]
+    return np.frombuffer(bytearray(raw), np.dtype([("bytes", np.uint8, len(raw))]))

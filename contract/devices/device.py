@@ -1,0 +1,149 @@
+"""What a backend offers, and the guarded host buffer that both backends build on."""
+
+import hashlib
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from contract.compile.modules import Binary
+from contract.devices.failures import Sighting
+from contract.launchers.launches import Launch, View
+from contract.numerics.arrays import Array
+
+ALIGNMENT = 256
+NAN_BYTE = 0xFF
+"""Repeated, it is a NaN in every float type and -1 in every integer type."""
+
+
+@dataclass(frozen=True)
+class Conditions:
+    """Everything about a run, apart from its inputs, that a sound kernel's outputs do not depend on."""
+
+    fill: int = NAN_BYTE
+    """The byte that outputs, scratch and shared memory start with."""
+    guard: int = NAN_BYTE
+    """The byte on either side of each buffer."""
+    schedule: int = 0
+    """Above 0: another order of blocks and warps on the cpu backend, a competing load on a GPU."""
+    arrangement: str = ""
+    """Where tensors lie in their buffers; see placement.py."""
+
+
+class Buffer(ABC):
+    """A tensor's bytes with a band of guard bytes on either side."""
+
+    data: Array
+
+    def start_inspection(self) -> None:  # noqa: B027
+        """Queues the work of `stray_write` and `change`, so that one wait for the device serves every buffer."""
+
+    @abstractmethod
+    def read(self) -> Array:
+        """The bytes after the launches."""
+
+    @abstractmethod
+    def stray_write(self) -> int | None:
+        """The offset from the buffer's start of a guard byte that changed."""
+
+    @abstractmethod
+    def change(self) -> str | None:
+        """How the bytes differ from those that the buffer was given, if they do."""
+
+
+class HostBuffer(Buffer):
+    def __init__(self, content: np.ndarray | int, size: int, guard: int, band: int = 4096) -> None:
+        raw = np.empty(size + 2 * band + ALIGNMENT, np.uint8)
+        self.image = raw[-raw.ctypes.data % ALIGNMENT :][: size + 2 * band]
+        self.content, self.size, self.guard, self.band = content, size, guard, band
+        self.image[:band] = self.image[band + size :] = guard
+        self.data = self.image[band : band + size]
+        self.data[:] = content
+
+    def read(self) -> np.ndarray:
+        return self.image[self.band : self.band + self.size]
+
+    def stray_write(self) -> int | None:
+        return stray_offset(self.image[: self.band], self.image[self.band + self.size :], self.size, self.guard)
+
+    def change(self) -> str | None:
+        changed = self.read() != self.content
+        if not changed.any():
+            return None
+        count, first = np.count_nonzero(changed), changed.argmax()
+        return f"{count:,} of its {self.size:,} bytes changed, the first at offset {first:,}"
+
+
+def stray_offset(before: np.ndarray, after: np.ndarray, size: int, guard: int) -> int | None:
+    for start, band in ((size, after), (-len(before), before)):
+        changed = band != guard
+        if changed.any():
+            return start + int(changed.argmax())
+    return None
+
+
+class Device(ABC):
+    arch: str
+    is_gpu: bool
+    xp: Any
+    """The array module that holds large tensors."""
+    steps = 0
+    """The instructions emulated so far."""
+
+    def buffer(self, content: Array | int, size: int, guard: int, *, large: bool, read_only: bool) -> Buffer:
+        """`content` is bytes, or one byte to repeat. A large buffer is read back in `xp`, any other in NumPy."""
+        return HostBuffer(content, size, guard)
+
+    @abstractmethod
+    def address(self, buffers: Mapping[str, Buffer], view: View) -> int: ...
+
+    @abstractmethod
+    def prepare(self, module: Binary, entry: str) -> list[Sighting]:
+        """Does the slow work before a first launch, so that it is not taken for a hang."""
+
+    @abstractmethod
+    def launch(
+        self,
+        module: Binary,
+        launch: Launch,
+        arguments: Sequence[bytes],
+        buffers: Mapping[str, Buffer],
+        conditions: Conditions,
+    ) -> list[Sighting]:
+        """Runs one launch to its end, or raises LaunchFailed."""
+
+    @abstractmethod
+    def spread(self, pool: np.ndarray, rows: int, seed: int, turn: int) -> Array:
+        """`rows` rows of bytes, each one of the pool's. A device may rotate each by a multiple of `turn` bytes."""
+
+    def disturb(self, conditions: Conditions) -> None:  # noqa: B027
+        """Fills shared memory and starts the competing load, just before a launch."""
+
+    def stall(self) -> None:  # noqa: B027
+        """Keeps the current stream busy for longer than the host takes to queue a call."""
+
+    def synchronize(self) -> None:  # noqa: B027 (a CPU has nothing in flight)
+        """Waits for a library's launches, or raises LaunchFailed."""
+
+    def release(self) -> None:  # noqa: B027
+        """Returns the memory of large tensors that are no longer held."""
+
+    def keep_within(self, size: float) -> None:  # noqa: B027
+        """From now on, holds no unused memory past this many bytes in all."""
+
+    def free_bytes(self) -> int:
+        """Room for one case's buffers."""
+        return 1 << 30
+
+    def same_bytes(self, a: Array, b: Array) -> bool:
+        return np.array_equal(a, b)
+
+    def fingerprint(self, array: Array) -> bytes:
+        return hashlib.sha256(as_bytes(array)).digest()
+
+
+def as_bytes(array: Array) -> Array:
+    flat = array.ravel()
+    return flat.view(np.uint8) if flat.size else np.empty(0, np.uint8)

@@ -1,0 +1,90 @@
+"""The buffers of one run: made from the inputs, inspected afterwards, and read back as outputs."""
+
+from collections.abc import Iterator, Mapping
+from types import SimpleNamespace
+from typing import Any
+
+from contract.devices.device import Buffer, Conditions, Device, HostBuffer, as_bytes
+from contract.devices.failures import Sighting
+from contract.devices.placement import placements_of
+from contract.launchers.launches import buffer_name
+from contract.numerics import Encoded
+from contract.numerics.arrays import on_device, to_host
+from contract.spec.model import Kernel
+
+
+class Memory:
+    def __init__(
+        self,
+        kernel: Kernel,
+        values: Mapping[str, Any],
+        inputs: Mapping[str, Encoded],
+        conditions: Conditions,
+        gpu: Device | None,
+        *,
+        large: bool,
+    ) -> None:
+        """With no `gpu`, the buffers are in the host's memory."""
+        self._kernel, self._values, self._guard = kernel, values, conditions.guard
+        self._placements = {
+            (name, part): placement
+            for name, tensor in kernel.tensors.items()
+            for part, placement in placements_of(kernel, tensor, values, conditions.arrangement).items()
+        }
+        self._written = {place.host for (name, _), place in self._placements.items() if name in kernel.outputs}
+        self.buffers: dict[str, Buffer] = {}
+        for (name, part), place in self._placements.items():
+            if place.host != name:
+                continue
+            if name in kernel.inputs:
+                content = as_bytes(inputs[name].parts[part])
+            else:
+                content = 0 if kernel.tensors[name].values.kind == "zeros" else conditions.fill
+            if not isinstance(content, int) and not (gpu and large and place.is_dense):
+                content = to_host(content)
+            if not place.is_dense:
+                content = place.padded(content, self._guard)
+            self.buffers[buffer_name(name, part)] = (
+                gpu.buffer(content, place.size, self._guard, large=large, read_only=self._is_read_only(name))
+                if gpu
+                else HostBuffer(content, place.size, self._guard)
+            )
+
+    def by_tensor(self) -> dict[str, Any]:
+        """For each buffer name, an object whose `data` is that tensor's bytes alone."""
+        views = {}
+        for (name, part), place in self._placements.items():
+            data = self.buffers[buffer_name(place.host, part)].data
+            views[buffer_name(name, part)] = SimpleNamespace(data=data if place.is_dense else place.values_in(data))
+        return views
+
+    def inspect(self) -> Iterator[Sighting]:
+        for buffer in self.buffers.values():
+            buffer.start_inspection()
+        for (tensor, part), place in self._placements.items():
+            if place.host != tensor:
+                continue
+            name = buffer_name(tensor, part)
+            buffer = self.buffers[name]
+            if (offset := buffer.stray_write()) is not None:
+                where = f"{-offset:,} bytes before its start" if offset < 0 else f"at offset {offset:,}"
+                yield Sighting("guards", f"a write outside `{name}` ({place.size:,} bytes), {where}")
+            if not place.is_dense and (offset := place.stray_write(buffer.read(), self._guard)) is not None:
+                yield Sighting("guards", f"a write to the padding of `{name}`, at offset {offset:,}")
+            if self._is_read_only(tensor) and (change := buffer.change()):
+                yield Sighting("inputs", f"the input `{name}` was written to: {change}")
+
+    def output(self, name: str) -> Encoded:
+        tensor = self._kernel.outputs[name]
+        shape, parts = tensor.shape(self._values), {}
+        for part, layout in tensor.format.layout(shape).items():
+            place = self._placements[name, part]
+            data = self.buffers[buffer_name(place.host, part)].read()
+            is_still_held = self._kernel.arrays and not on_device(data)  # a launcher may keep its array for later
+            if not data.size or not place.is_dense or is_still_held:
+                data = place.values_in(to_host(data)).flatten()
+            parts[part] = data.view(layout.dtype).reshape(layout.shape)
+        return Encoded(tensor.format, shape, parts)
+
+    def _is_read_only(self, tensor: str) -> bool:
+        return tensor in self._kernel.inputs and tensor not in self._written

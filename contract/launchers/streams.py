@@ -1,0 +1,97 @@
+"""Calls a kernel the way an engine does: on a stream of its own, without waiting, or from a CUDA graph."""
+
+import contextlib
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import cupy
+
+from contract.devices.cuda.gpu import CudaDevice
+from contract.devices.device import Conditions
+from contract.devices.failures import CaptureFailed, LaunchRefused
+from contract.devices.memory import Memory
+from contract.launchers.execution import Executor, Tensors, Values
+from contract.launchers.launches import launch_scalars
+from contract.launchers.libraries import enqueue_library, load_library
+from contract.launchers.queued import queued_launches
+
+
+class Call:
+    """A kernel bound to one set of buffers and one non-blocking stream. It has run once, so nothing is left to load."""
+
+    def __init__(self, executor: Executor, values: Values, inputs: Tensors) -> None:
+        assert isinstance(executor.device, CudaDevice)
+        self._executor, self._device, self._kernel, self._values = executor, executor.device, executor.kernel, values
+        self._library = load_library(self._kernel, self._device) if self._kernel.arrays else None
+        self._torch: Any = self._library.module if self._library and self._kernel.arrays == "torch" else None
+        self.stream = cupy.cuda.Stream(non_blocking=True)
+        self._memory = self.staged(inputs)
+        self._device.synchronize()
+        with self.current():
+            for step in self.steps(with_setup=True):
+                step()
+        self._device.synchronize()
+
+    def staged(self, inputs: Tensors) -> Memory:
+        return Memory(self._kernel, self._values, inputs, Conditions(), self._device, large=False)
+
+    @contextlib.contextmanager
+    def current(self) -> Iterator[None]:
+        cuda = self._torch and self._torch.cuda
+        with self.stream, cuda.stream(cuda.ExternalStream(self.stream.ptr)) if cuda else contextlib.nullcontext():
+            yield
+
+    def load(self, staged: Memory) -> None:
+        """Queues copies of the staged buffers over its own. What `setup` made of the weights stays."""
+        kept = [name for name, tensor in self._kernel.scratch.items() if self._kernel.setup and not tensor.has_rows]
+        for name, buffer in self._memory.buffers.items():
+            if buffer.data.size and name.partition(".")[0] not in kept:
+                buffer.data.data.copy_from_device_async(staged.buffers[name].data.data, buffer.data.size, self.stream)
+
+    def steps(self, *, with_setup: bool = False) -> list[Callable[[], None]]:
+        """Each queues one launch, or one call of a library's launcher, on the current stream."""
+        kernel, device, buffers = self._kernel, self._device, self._memory.buffers
+        if library := self._library:
+            values = launch_scalars(kernel, self._values, "")
+            return [lambda: enqueue_library(kernel, library, values, self._memory.by_tensor(), with_setup=with_setup)]
+        return [step for _, step in queued_launches(self._executor, device, self._values, buffers)]
+
+    def capture(self) -> Callable[[], None]:
+        """Returns the function that replays the graph."""
+        steps = self.steps()
+        try:
+            return self._captured_by_torch(steps) if self._torch else self._captured_by_cupy(steps)
+        except (LaunchRefused, RuntimeError) as error:
+            raise CaptureFailed(f"it cannot be captured in a CUDA graph: {error.__context__ or error}") from None
+
+    def free_cached_memory(self) -> None:
+        """A workspace that a graph still points to, and nothing else does, is then really gone."""
+        if self._torch:
+            self._torch.cuda.empty_cache()
+        self._device.release()
+
+    def outputs(self, inputs: Tensors) -> Tensors:
+        self._device.synchronize()
+        copy = self.staged(inputs)
+        for name, buffer in self._memory.buffers.items():
+            if buffer.data.size:
+                copy.buffers[name].data.data.copy_from_device(buffer.data.data, buffer.data.size)
+        return {name: copy.output(name) for name in self._kernel.outputs}
+
+    def _captured_by_torch(self, steps: list[Callable[[], None]]) -> Callable[[], None]:
+        cuda = self._torch.cuda
+        graph = cuda.CUDAGraph()
+        with self.stream, cuda.graph(graph, stream=cuda.ExternalStream(self.stream.ptr)):
+            for step in steps:
+                step()
+        return graph.replay
+
+    def _captured_by_cupy(self, steps: list[Callable[[], None]]) -> Callable[[], None]:
+        # The graph's temporaries must not be handed to anyone else while it lives.
+        self._graph_pool = cupy.cuda.MemoryPool()
+        with self.stream, cupy.cuda.using_allocator(self._graph_pool.malloc):
+            self.stream.begin_capture()
+            for step in steps:
+                step()
+            graph = self.stream.end_capture()
+        return lambda: graph.launch(self.stream)
