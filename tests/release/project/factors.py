@@ -1,0 +1,2 @@
+def weighted(x, w):
+    return x * w

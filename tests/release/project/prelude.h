@@ -1,0 +1,1 @@
+#define WARP 32
