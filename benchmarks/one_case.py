@@ -24,7 +24,7 @@ class BoundCase:
     def __init__(self, rows: int) -> None:
         self.kernel = load_contract(PEER_CONTRACT).sets["experts"].kernels["bf16-prompt"]
         self.case = Case(QWEN3 | {"rows": rows}, self.kernel.defaults, "served")
-        self.workshop = Workshop(open_device(choose_machine("cuda"), True), lambda launch: None)
+        self.workshop = Workshop(open_device(choose_machine("cuda"), True), lambda launch, **_: None)
 
     def __call__(self) -> None:
         self.workshop.large_runs.clear()

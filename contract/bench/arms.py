@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 from contract.bench.changes import Change, changed
 from contract.cases.sizes import is_valid
 from contract.errors import NoVerdict, unknown
+from contract.launchers.kinds import kind_of
 from contract.runner.selection import Selection
 from contract.spec.model import Contract, Dims, Kernel
 
@@ -125,7 +126,7 @@ def _comparison(
     shapes = [_completed(subject, shape) for shape in request.shapes] or list(subject.served or subject.shapes)
     served = {name: _served_at(kernel, shapes) for name, kernel in arms}
     for name, kernel in served.items():
-        if kernel.arrays == "numpy":
+        if not kind_of(kernel).uses_device:
             raise NoVerdict(f"{kernel.label} has `arrays: numpy`, so there is nothing on the GPU to time")
         if not kernel.served:
             raise NoVerdict(f"'{name}' allows none of the shapes of {subject.label}; give one with --shape")

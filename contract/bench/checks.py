@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from contract.errors import NoVerdict
 from contract.gates.findings import Outcome
 from contract.gates.table import BUILD, CHECKS, STEPS
-from contract.gates.timing import Build
+from contract.launchers.launcher import Build
 from contract.runner.ledger import Job
 from contract.runner.pool import Script
 from contract.spec.model import Kernel

@@ -121,7 +121,7 @@ def _many_weights(shapes: Shapes, tensor: Tensor) -> Case | None:
 
 
 def _launch_sees(kernel: Kernel, dim: str) -> bool:
-    if any(dim in tensor.names for tensor in kernel.scratch.values()):
+    if kernel.arrays or any(dim in tensor.names for tensor in kernel.scratch.values()):  # an array knows its shape
         return True
     for launcher in (kernel.setup, kernel.launch):
         if isinstance(launcher, Function):

@@ -25,24 +25,33 @@ def init(
     contract: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Where the draft goes. Default: ./contract.yaml.")
     ] = None,
+    call: Annotated[
+        str | None, typer.Option(metavar="NAME", help="The host function to draft for, such as 'ops::gemv<half>'.")
+    ] = None,
 ) -> None:
     """Write a small working project, or draft a contract for a .cu file. Never overwrites a file."""
     if target.suffix.lower() in _SOURCE_SUFFIXES:
         contract = contract or Path("contract.yaml")
         if contract.suffix not in (".yaml", ".yml"):
             raise NoVerdict(f"--contract names the file to write, and {short_path(contract)} does not end in .yaml")
-        files = draft_files(target, entry, contract)
+        if entry and call:
+            raise NoVerdict("give --entry for a kernel or --call for a host function, not both")
+        files, choice = draft_files(target, entry, call, contract)
         advice, next_step = "put the draft elsewhere with --contract FILE", "fill in each TODO, then run"
     elif os.path.isfile(target):  # noqa: PTH113 (Path.is_file raises on a name that is too long)
         raise NoVerdict(f"{short_path(target)} is neither a folder nor a CUDA source file")
-    elif entry or contract:
-        raise NoVerdict("--entry and --contract are for a draft; name its source, as in `kernelgate init my.cu`")
+    elif entry or call or contract:
+        raise NoVerdict(
+            "--entry, --call and --contract are for a draft; name its source, as in `kernelgate init my.cu`"
+        )
     else:
         contract = target / "contract.yaml"
-        files, advice, next_step = starter_files(target), "name another folder", "run"
+        files, choice, advice, next_step = starter_files(target), "", "name another folder", "run"
     files = with_schema(files, contract.parent)
     create_all(files, advice)
     option = "" if short_path(contract) == "contract.yaml" else f" --contract {shlex.quote(short_path(contract))}"
+    if choice:
+        print(printable(choice))
     print(printable(f"Wrote {', '.join(map(short_path, files))}\nNext, {next_step}: kernelgate run{option}"))
 
 

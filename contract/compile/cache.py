@@ -4,14 +4,16 @@ import contextlib
 import fcntl
 import functools
 import hashlib
-import json
+import marshal
 import os
 import tempfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import TypeVar
 
 MAX_CACHE_BYTES = 1 << 30
+
+Value = TypeVar("Value")
 
 
 @functools.cache
@@ -26,24 +28,30 @@ def cache_folder() -> Path | None:
     return folder if os.access(folder, os.W_OK) else None
 
 
-def cached(key: str, make: Callable[[], dict[str, Any]]) -> dict[str, Any]:
+def cached(key: str, make: Callable[[], Value], is_current: Callable[[Value], bool] = lambda _: True) -> Value:
+    """A value is made of bytes, text, numbers and containers of them. One that is no longer current is made again."""
     folder = cache_folder()
     if folder is None:
         return make()
     file = folder / f"{key}.compiled"
     with _locked(file.with_suffix(".lock")):
-        with contextlib.suppress(OSError, ValueError):
+        with contextlib.suppress(OSError, ValueError, EOFError, TypeError):
+            # Damaged object code would crash the process, so each file starts with its own digest.
             checksum, _, body = file.read_bytes().partition(b"\n")
-            if checksum == _checksum(body):
+            if checksum == _checksum(body) and is_current(value := marshal.loads(body)):
                 file.touch()
-                return json.loads(body)
+                return value
         value = make()
-        body = json.dumps(value).encode()
+        body = marshal.dumps(value)  # type: ignore[arg-type]
         with contextlib.suppress(OSError):
             with tempfile.NamedTemporaryFile(dir=folder, suffix=".partial", delete=False) as partial:
                 partial.write(_checksum(body) + b"\n" + body)
             Path(partial.name).replace(file)
         return value
+
+
+def key_of(*parts: object) -> str:
+    return hashlib.sha256(repr(parts).encode()).hexdigest()
 
 
 def trim_cache() -> None:
@@ -52,7 +60,7 @@ def trim_cache() -> None:
     if folder is None:
         return
     with contextlib.suppress(OSError):
-        ours = [*folder.glob("*.compiled"), *folder.glob("*.partial"), *folder.glob("emulator/*")]
+        ours = [*folder.glob("*.compiled"), *folder.glob("*.partial")]
         total = 0
         for status, file in sorted(((file.stat(), file) for file in ours), key=lambda pair: -pair[0].st_mtime):
             total += status.st_size

@@ -1,7 +1,9 @@
 """What a compiled entry declares and uses: its parameters, registers and shared memory."""
 
+import functools
 import math
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from contract.compile.nvrtc import Compiled, CompileFailed
@@ -56,20 +58,43 @@ def probe_of(name: str) -> str:
     return f"&kernelgate_::kg_probe<decltype(kernelgate_::kg_of({name}))>"
 
 
+def name_table(names: Sequence[str]) -> str:
+    """What NVRTC's name expressions do, for nvcc: it instantiates each entry, and shows its symbol in the PTX."""
+    rows = [
+        f'extern "C" {{ __device__ const void* kernelgate_name{index}[] = '
+        f"{{(const void*)({name}), {probe_of(name)}}}; }}"
+        for index, name in enumerate(names)
+    ]
+    return "\n".join(['#line 1 "__nv_name_map"', *rows, ""])
+
+
+def lowered_names_in(ptx: str, names: Sequence[str]) -> dict[str, str]:
+    lowered: dict[str, str] = {}
+    for index, entry, probe in re.findall(r"kernelgate_name(\d+)\[2\] = \{([\w$]+), (?:generic\()?([\w$]+)", ptx):
+        lowered |= {names[int(index)]: entry, probe_of(names[int(index)]): probe}
+    return lowered
+
+
 def symbols_in(ptx: str) -> list[str]:
-    return [match[1] for match in _ENTRY.finditer(_COMMENT.sub("", ptx))]
+    return list(_headers_in(ptx))
+
+
+@functools.lru_cache(maxsize=8)
+def _headers_in(ptx: str) -> dict[str, tuple[str, str]]:
+    """Each entry's parameters and directives."""
+    return {match[1]: (match[2] or "", match[3]) for match in _ENTRY.finditer(_COMMENT.sub("", ptx))}
 
 
 def find_entry(compiled: Compiled, name: str) -> Entry | None:
     symbol = compiled.lowered_names.get(name, name)
-    match = next((m for m in _ENTRY.finditer(_COMMENT.sub("", compiled.ptx)) if m[1] == symbol), None)
-    if match is None:
+    if symbol not in _headers_in(compiled.ptx):
         return None
-    parameters = [_parameter(text) for text in (match[2] or "").split(",") if text.strip()]
+    declared, directives = _headers_in(compiled.ptx)[symbol]
+    parameters = [_parameter(text) for text in declared.split(",") if text.strip()]
     if probe := compiled.lowered_names.get(probe_of(name)):
         kinds = [KINDS[int(code)] for code in re.findall(r"Li(\d)E", probe)]
         parameters = [Parameter(kind, each.size) for kind, each in zip(kinds, parameters, strict=True)]
-    bound, required = (_directive(match[3], directive) for directive in ("maxntid", "reqntid"))
+    bound, required = (_directive(directives, directive) for directive in ("maxntid", "reqntid"))
     return Entry(symbol, tuple(parameters), *_resources(compiled.log, symbol), bound and math.prod(bound), required)  # type: ignore[arg-type]
 
 

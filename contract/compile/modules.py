@@ -1,27 +1,24 @@
 """From a kernel's source to a module with its entries, through the cache."""
 
-import base64
 import dataclasses
 import functools
-import hashlib
 import re
-import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
-from contract.compile import nvrtc
-from contract.compile.cache import cached
-from contract.compile.entries import PROBE, Entry, find_entry, probe_of, symbols_in
+from contract.compile import nvcc, nvrtc, pytorch
+from contract.compile.cache import cached, key_of
+from contract.compile.copies import private_copy
+from contract.compile.declarations import kernel_names
+from contract.compile.entries import PROBE, Entry, find_entry, lowered_names_in, name_table, probe_of, symbols_in
 from contract.compile.nvrtc import Compiled, CompileFailed
+from contract.compile.objects import compile_object
+from contract.compile.std_headers import STD_HEADERS
 from contract.compile.stripping import compile_device_code
-from contract.errors import short_path, unknown
+from contract.errors import NoVerdict, short_path, unknown
 from contract.spec.sources import Source
-
-_GLOBAL_FUNCTION = re.compile(
-    r"__global__\b(?:__launch_bounds__\s*\([^{;]*?\)\s*(?=\w)|[^({;])*?(\w+)\s*\((?!\()", re.S
-)
+from contract.spec.targets import base_architecture
 
 
 class UnknownEntry(Exception):
@@ -35,7 +32,8 @@ class Binary:
     key: str
     source: Source
     compiled: Compiled
-    entries: Mapping[str, Entry]
+    entries: dict[str, Entry]
+    """By name, those that were asked for."""
 
 
 _modules: dict[str, Binary] = {}
@@ -44,15 +42,14 @@ _modules: dict[str, Binary] = {}
 def build_module(source: Source, names: Sequence[str], arch: str, *, typed: bool = True) -> Binary:
     """`typed=False` is for `extern "C"` entries whose C++ types are not needed: one compile then serves a file."""
     asked = [name for name in sorted(names) if typed and not source.is_ptx and not name.startswith("_Z")]
-    key = hashlib.sha256(repr((_tool_identity(), source.fingerprint, asked, arch)).encode()).hexdigest()
+    key = key_of(_tool_identity(), source.fingerprint, asked, arch)
     if key in _modules and set(names) <= _modules[key].entries.keys():
         return _modules[key]
     try:
-        stored = cached(key, lambda: _stored_form(_compile(source, asked, arch)))
+        compiled = _compile(source, asked, arch, key)
     except CompileFailed as error:
         _check_spelling(source, asked, str(error))
-        raise CompileFailed(_errors_only(str(error))) from None
-    compiled = Compiled(**{**stored, "cubin": base64.b64decode(stored["cubin"])})
+        raise type(error)(_errors_only(str(error))) from None
     entries = {}
     for name in names:
         entry = find_entry(compiled, name)
@@ -67,62 +64,67 @@ def build_module(source: Source, names: Sequence[str], arch: str, *, typed: bool
     return _modules[key]
 
 
-def kernel_names(source: Source) -> list[str]:
-    """The names of the `__global__` functions, as far as the text shows them."""
-    found = (name for text in source.files.values() for name in _GLOBAL_FUNCTION.findall(text))
-    return [name for name in dict.fromkeys(found) if not name.startswith("__")]
-
-
 @functools.cache
 def _tool_identity() -> str:
     here = Path(__file__).parent
-    own_code = [(here / name).read_text() for name in ("modules.py", "nvrtc.py", "entries.py", "stripping.py")]
-    return hashlib.sha256(repr((nvrtc.identity(), own_code)).encode()).hexdigest()
+    own_code = [file.read_text() for file in sorted(here.glob("*.py"))]
+    return key_of(nvrtc.identity(), own_code)
 
 
-def _stored_form(compiled: Compiled) -> dict[str, Any]:
-    return {**dataclasses.asdict(compiled), "cubin": base64.b64encode(compiled.cubin).decode()}
+def _compile(source: Source, names: list[str], arch: str, key: str) -> Compiled:
+    """By NVRTC as it is; or else whole, by nvcc; or else by NVRTC without its host code."""
 
+    def through_cache(way: str, make: Callable[[], Compiled]) -> Compiled:
+        return Compiled(**cached(key_of(key, way), lambda: dataclasses.asdict(make())))
 
-def _compile(source: Source, names: list[str], arch: str) -> Compiled:
     if source.is_ptx:
         flags = [flag for flag in source.flags if not flag.startswith("-D")]
-        return nvrtc.assemble_ptx(source.files[source.main], flags, arch, short_path(source.main))
-    return compile_device_code(source, functools.partial(_compile_copy, names=names, arch=arch))
+        text = source.files[source.main]
+        return through_cache("ptx", lambda: nvrtc.assemble_ptx(text, flags, arch, short_path(source.main)))
+    by_nvrtc = functools.partial(_compile_with_nvrtc, names=names, arch=arch)
+    try:
+        return through_cache("as it is", lambda: by_nvrtc(source, STD_HEADERS))
+    except CompileFailed as error:
+        _check_spelling(source, names, str(error))
+    whole_failure = None
+    if nvcc.is_installed() and base_architecture(arch) in nvcc.architectures():
+        try:
+            return _compile_with_nvcc(source, names, arch)
+        except CompileFailed as error:
+            whole_failure = error
+        except NoVerdict:
+            pass  # a toolkit that does not work must not stop what needs none
+    try:
+        return through_cache("stripped", lambda: compile_device_code(source, by_nvrtc))
+    except CompileFailed:
+        # nvcc has seen the file as it was written, so its error is the real one, unless it lacks a library.
+        if whole_failure is None or re.search("No such file|nvcc fatal", str(whole_failure)):
+            raise
+        raise whole_failure from None
 
 
-def _compile_copy(source: Source, headers: Mapping[str, str], *, names: list[str], arch: str) -> Compiled:
-    """Compiles a private copy of the files, so the compiler can read no text that the cache key has not seen."""
-    with tempfile.TemporaryDirectory(prefix="kernelgate-") as root:
-
-        def copy_of(path: Path) -> Path:
-            return Path(root, *path.parts[1:])
-
-        texts = {file: f'#line 1 "{_escaped(file)}"\n{text}\n' for file, text in source.files.items()}
-        for file, text in texts.items():
-            copy_of(file).parent.mkdir(parents=True, exist_ok=True)
-            copy_of(file).write_text(text, encoding="utf-8")
-        folders = [*source.include_folders, source.main.parent]
-        for folder in folders:
-            copy_of(folder).mkdir(parents=True, exist_ok=True)
-        flags = [*source.flags, *(f"-I{copy_of(folder)}" for folder in folders)]
-        flags += [f"--pre-include={copy_of(file)}" for file in source.pre_includes]
+def _compile_with_nvrtc(source: Source, headers: Mapping[str, str], *, names: list[str], arch: str) -> Compiled:
+    with private_copy(source) as copy:
         try:
             compiled = nvrtc.compile_text(
-                texts[source.main] + (PROBE if names else ""),
-                flags,
+                copy.text(source.main) + (PROBE if names else ""),
+                copy.flags,
                 arch,
-                file_name=str(copy_of(source.main)),
+                file_name=str(copy.path(source.main)),
                 names=[*names, *map(probe_of, names)],
                 headers=headers,
             )
         except CompileFailed as error:
-            raise CompileFailed(str(error).replace(root, "")) from None
-        return dataclasses.replace(compiled, ptx=compiled.ptx.replace(root, ""))
+            raise CompileFailed(copy.with_original_paths(str(error))) from None
+        return dataclasses.replace(compiled, ptx=copy.with_original_paths(compiled.ptx))
 
 
-def _escaped(path: Path) -> str:
-    return str(path).replace("\\", "\\\\").replace('"', '\\"')
+def _compile_with_nvcc(source: Source, names: list[str], arch: str) -> Compiled:
+    wrapper = '#include "{}"\n' + (PROBE + name_table(names) if names else "")
+    built = compile_object(source, wrapper, arch, with_torch=pytorch.is_needed_by(source))
+    if built.device is None:
+        raise CompileFailed(f"nvcc fatal: {short_path(source.main)} is compiled as C++, and so has no kernels")
+    return dataclasses.replace(built.device, lowered_names=lowered_names_in(built.device.ptx, names))
 
 
 def _check_spelling(source: Source, names: list[str], log: str) -> None:

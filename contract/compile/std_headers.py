@@ -1,8 +1,16 @@
 """NVRTC ships no C or C++ library headers. These stand in for the ones that device code uses."""
 
+import re
+from collections.abc import Iterable
+from pathlib import Path
+
 
 def _in_std(names: str) -> str:
     return "namespace std {\n" + "".join(f"using ::{name};\n" for name in names.split()) + "}\n"
+
+
+def _from_libcudacxx(name: str) -> str:
+    return f"#include <cuda/std/{name}>\nnamespace std {{ using namespace ::cuda::std; }}\n"
 
 
 def _macros(**values: str) -> str:
@@ -71,6 +79,59 @@ _FROM_LIBCUDACXX = ("array", "bit", "functional", "limits", "tuple", "type_trait
 STD_HEADERS = {
     **{f"{name}.h": f"#pragma once\n{text}" for name, text in _C_HEADERS.items()},
     **{f"c{name}": f"#include <{name}.h>\n" for name in _C_HEADERS},
-    **{n: f"#include <cuda/std/{n}>\nnamespace std {{ using namespace ::cuda::std; }}\n" for n in _FROM_LIBCUDACXX},
+    **{name: _from_libcudacxx(name) for name in _FROM_LIBCUDACXX},
     "algorithm": f"#pragma once\n{_ALGORITHM}",
 }
+
+# These are added only when device code misses one of their names, so that no other file's PTX changes.
+IMPLIED_HEADERS = {
+    "kernelgate/dependent_launch.h": """
+static inline __device__ void cudaGridDependencySynchronize() { asm volatile("griddepcontrol.wait;" ::: "memory"); }
+static inline __device__ void cudaTriggerProgrammaticLaunchCompletion() {
+  asm volatile("griddepcontrol.launch_dependents;");
+}
+""",
+    "kernelgate/types.h": "typedef unsigned short ushort; typedef unsigned uint; typedef unsigned long ulong;\n"
+    "typedef long ssize_t;\n",
+    **{f"kernelgate/{name}.h": _from_libcudacxx(name) for name in ("optional", "complex")},
+}
+_GLOBAL_NAMES = {
+    "kernelgate/dependent_launch.h": "cudaGridDependencySynchronize|cudaTriggerProgrammaticLaunchCompletion",
+    "kernelgate/types.h": "ushort|uint|ulong|ssize_t",
+    "float.h": "(FLT|DBL)_(MAX|MIN|EPSILON)",
+    "limits.h": "U?(CHAR|SHRT|INT|LONG|LLONG)_(MAX|MIN)|CHAR_BIT",
+    "stdint.h": "SIZE_MAX|U?INT(32|64)_C",
+    "stddef.h": "NULL",
+    "math.h": "HUGE_VALF?",
+    "cuda_fp16.h": "(__)?half2?",
+    "cuda_bf16.h": "(__)?nv_bfloat162?",
+}
+_STD_NAMES = {
+    "stdint.h": r"u?int(\d+|ptr)_t|size_t|ptrdiff_t",
+    "math.h": f"({_MATH_FUNCTIONS.replace(' ', '|')})f?|abs|isfinite|isinf|isnan|signbit",
+    "string.h": "memcpy|memset",
+    "algorithm": "min|max|clamp",
+    "limits": "numeric_limits",
+    "array": "array",
+    "bit": r"bit_\w+|popcount|count[lr]_(zero|one)|has_single_bit",
+    "tuple": r"(make_)?tuple\w*|tie|get|apply",
+    "utility": r"(make_)?(pair|(index|integer)_sequence\w*)|declval|swap|exchange|as_const",
+    "functional": "plus|minus|multiplies|less|greater|equal_to|invoke",
+    "kernelgate/optional.h": "(make_)?optional|nullopt(_t)?",
+    "kernelgate/complex.h": "complex",
+    "type_traits": r"(is|has|add|remove|make|aligned)_\w+|\w+_(t|v|type|constant)|enable_if|conditional|decay"
+    "|conjunction|disjunction|negation|invoke_result|extent|rank|alignment_of",
+}
+
+
+def header_declaring(name: str, *, is_in_std: bool) -> str | None:
+    """For a name that nvcc, or a host header, would have brought in."""
+    headers = _STD_NAMES if is_in_std else _GLOBAL_NAMES
+    return next((header for header, names in headers.items() if re.fullmatch(names, name)), None)
+
+
+def cub_primitives(folders: Iterable[Path]) -> str:
+    """<cub/cub.cuh> without the device-wide algorithms, which are host code."""
+    text = "".join(file.read_text() for folder in folders if (file := folder / "cub/cub.cuh").is_file())
+    wanted = r"^#include <cub/(?:config|block/|warp/|thread/|iterator/(?:arg|cache)|util_(?:type|ptx)).*"
+    return "\n".join(["#pragma once", *re.findall(wanted, text, re.M), ""])

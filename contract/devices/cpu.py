@@ -1,17 +1,20 @@
 """The cpu backend: the emulator behind the interface of a device."""
 
+import struct
 import weakref
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
 from contract import emulator
-from contract.compile.cache import cache_folder
+from contract.compile.cache import cached
+from contract.compile.entries import Entry
 from contract.compile.modules import Binary
+from contract.devices.allocations import Allocation
 from contract.devices.device import Buffer, Conditions, Device
 from contract.devices.failures import CannotRun, Crashed, Sighting, TimedOut
+from contract.devices.launch import Launch
 from contract.devices.probe import EMULATED_ARCH
-from contract.launchers.launches import Launch, View
 
 # A read of unwritten shared memory is often discarded, so it fails `written` only where it reaches an output.
 _CHECK_OF_FAULT = {"out of bounds": "guards", "misaligned": "guards", "race": "repeat", "unwritten shared": None}
@@ -23,43 +26,54 @@ class CpuDevice(Device):
     xp = np
 
     def __init__(self, arch: str = EMULATED_ARCH) -> None:
-        self.arch = arch
+        super().__init__(arch)
         self._programs: weakref.WeakKeyDictionary[Binary, emulator.Program] = weakref.WeakKeyDictionary()
         self._remarks: dict[tuple[str, str], list[Sighting]] = {}
 
-    def address(self, buffers: Mapping[str, Buffer], view: View) -> int:
-        return emulator.address(list(buffers).index(view.buffer), view.offset)
+    def place(self, name: str, buffer: Buffer) -> Allocation:
+        slot = self.allocations.free_slot()
+        allocation = Allocation(name, emulator.address(slot), buffer.size, buffer, buffer.data.ctypes.data)
+        return self.allocations.add(allocation, slot)
 
-    def prepare(self, module: Binary, entry: str) -> list[Sighting]:
-        symbol = module.entries[entry].symbol
-        if module not in self._programs or (module.key, symbol) not in self._remarks:
+    def prepare(self, module: Binary, entry: Entry, name: str) -> list[Sighting]:
+        if module not in self._programs or (module.key, entry.symbol) not in self._remarks:
             try:
                 program = self._program(module)
-                program.prepare(symbol)
+                program.prepare(entry.symbol)
             except emulator.Unsupported as error:
-                raise CannotRun(f"the cpu backend cannot run {entry}: {error}") from None
-            self._remarks[module.key, symbol] = [
-                Sighting(None, f"{entry} may differ from a GPU in its last bits: {reason}", explains=False)
-                for reason in program.inexact(symbol)[:1]
+                raise CannotRun(f"the cpu backend cannot run {name}: {error}") from None
+            self._remarks[module.key, entry.symbol] = [
+                Sighting(None, f"{name} may differ from a GPU in its last bits: {reason}", explains=False)
+                for reason in program.inexact(entry.symbol)[:1]
             ]
-        return self._remarks[module.key, symbol]
+        return self._remarks[module.key, entry.symbol]
+
+    def variable(self, module: Binary, symbol: str, size: int) -> np.ndarray:
+        try:
+            return self._program(module).variable(symbol)
+        except emulator.Unsupported as error:
+            raise CannotRun(str(error)) from None
+
+    def with_device_addresses(self, argument: bytes) -> bytes:
+        """PyTorch's tensors have host addresses, which lie too close together to tell whose a stray access is."""
+        translated = bytearray(argument)
+        for index, word in enumerate(struct.unpack_from(f"<{len(argument) // 8}Q", argument)):
+            if word >> 16 and (found := self.allocations.find(word)):
+                struct.pack_into("<Q", translated, 8 * index, found[0].address + found[1])
+        return bytes(translated)
 
     def launch(
-        self,
-        module: Binary,
-        launch: Launch,
-        arguments: Sequence[bytes],
-        buffers: Mapping[str, Buffer],
-        conditions: Conditions,
+        self, module: Binary, entry: Entry, launch: Launch, arguments: Sequence[bytes], conditions: Conditions
     ) -> list[Sighting]:
+        slots = self.allocations.by_slot()
         try:
             outcome = self._program(module).launch(
-                module.entries[launch.entry].symbol,
+                entry.symbol,
                 launch.grid,
                 launch.block,
                 launch.shared,
                 arguments,
-                [emulator.Buffer(name, buffer.data) for name, buffer in buffers.items()],
+                [emulator.Buffer(each.name, each.buffer.data) if each and each.buffer else None for each in slots],
                 schedule=conditions.schedule,
                 stray_byte=conditions.guard,
                 shared_byte=conditions.fill,
@@ -79,8 +93,6 @@ class CpuDevice(Device):
 
     def _program(self, module: Binary) -> emulator.Program:
         if module not in self._programs:
-            folder = cache_folder()
-            self._programs[module] = emulator.Program(
-                module.compiled.ptx, folder and folder / "emulator", fuse=not _NO_FUSING & set(module.source.flags)
-            )
+            fuse = not _NO_FUSING & set(module.source.flags)
+            self._programs[module] = emulator.Program(module.compiled.ptx, cached, fuse=fuse)
         return self._programs[module]

@@ -2,15 +2,17 @@
 
 import hashlib
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from contract.compile.entries import Entry
 from contract.compile.modules import Binary
+from contract.devices.allocations import Allocation, Allocations
 from contract.devices.failures import Sighting
-from contract.launchers.launches import Launch, View
+from contract.devices.launch import Launch
 from contract.numerics.arrays import Array
 
 ALIGNMENT = 256
@@ -36,6 +38,7 @@ class Buffer(ABC):
     """A tensor's bytes with a band of guard bytes on either side."""
 
     data: Array
+    size: int
 
     def start_inspection(self) -> None:  # noqa: B027
         """Queues the work of `stray_write` and `change`, so that one wait for the device serves every buffer."""
@@ -85,34 +88,56 @@ def stray_offset(before: np.ndarray, after: np.ndarray, size: int, guard: int) -
 
 
 class Device(ABC):
-    arch: str
     is_gpu: bool
     xp: Any
     """The array module that holds large tensors."""
     steps = 0
     """The instructions emulated so far."""
+    has_memory = True
+    most_allocated: float = 8 << 30
+    """The bytes that host code may ask for at once."""
+
+    def __init__(self, arch: str) -> None:
+        self.arch, self.allocations = arch, Allocations()
 
     def buffer(self, content: Array | int, size: int, guard: int, *, large: bool, read_only: bool) -> Buffer:
         """`content` is bytes, or one byte to repeat. A large buffer is read back in `xp`, any other in NumPy."""
         return HostBuffer(content, size, guard)
 
     @abstractmethod
-    def address(self, buffers: Mapping[str, Buffer], view: View) -> int: ...
+    def place(self, name: str, buffer: Buffer) -> Allocation:
+        """Gives kernels the buffer, until it is removed from `allocations`."""
+
+    def allocate(self, name: str, size: int, conditions: Conditions) -> Allocation:
+        """Memory that host code asks for, poisoned and guarded as an output is."""
+        if size > self.most_allocated:
+            raise MemoryError
+        return self.place(name, self.buffer(conditions.fill, size, conditions.guard, large=True, read_only=False))
 
     @abstractmethod
-    def prepare(self, module: Binary, entry: str) -> list[Sighting]:
+    def prepare(self, module: Binary, entry: Entry, name: str) -> list[Sighting]:
         """Does the slow work before a first launch, so that it is not taken for a hang."""
 
     @abstractmethod
     def launch(
-        self,
-        module: Binary,
-        launch: Launch,
-        arguments: Sequence[bytes],
-        buffers: Mapping[str, Buffer],
-        conditions: Conditions,
+        self, module: Binary, entry: Entry, launch: Launch, arguments: Sequence[bytes], conditions: Conditions
     ) -> list[Sighting]:
         """Runs one launch to its end, or raises LaunchFailed."""
+
+    def enqueue(self, module: Binary, entry: Entry, launch: Launch, arguments: Sequence[bytes]) -> None:
+        """Starts a launch on the current stream, and does not wait for it."""
+        self.launch(module, entry, launch, arguments, Conditions())
+
+    def finish(self, entry: Entry, launch: Launch) -> list[Sighting]:
+        """Waits for a launch that has been started, or raises LaunchFailed."""
+        return []
+
+    def variable(self, module: Binary, symbol: str, size: int) -> np.ndarray:
+        """The memory of a __device__ or __constant__ variable, where it lies on the host."""
+        return np.zeros(size, np.uint8)
+
+    def current_stream(self) -> int:
+        return 0
 
     @abstractmethod
     def spread(self, pool: np.ndarray, rows: int, seed: int, turn: int) -> Array:

@@ -33,6 +33,10 @@ class CannotRun(Exception):
     """This backend cannot run the kernel at all."""
 
 
+class CannotRehearse(Exception):
+    """The launches cannot be known without running them. The message says why."""
+
+
 @dataclass(frozen=True)
 class Sighting:
     """Something seen while a launch ran. It fails `check`; with none, it is a remark for the author."""

@@ -3,7 +3,8 @@
 import math
 
 from contract.compile.entries import Entry
-from contract.launchers.launches import Launch
+from contract.devices.launch import Launch
+from contract.devices.properties import properties_of
 from contract.spec.targets import SHARED_KIB, base_architecture
 
 GRID_CAP = 65_535
@@ -11,6 +12,8 @@ MAX_GRID = (2**31 - 1, GRID_CAP, GRID_CAP)
 MAX_BLOCK = (1024, 1024, 64)
 MAX_THREADS = 1024
 REGISTERS_PER_BLOCK = 65_536
+DEFAULT_SHARED = 48 << 10
+"""What a block may take without opting in to more."""
 
 
 def limit_broken(launch: Launch, entry: Entry, arch: str) -> str | None:
@@ -39,7 +42,31 @@ def limit_broken(launch: Launch, entry: Entry, arch: str) -> str | None:
     shared, kib = entry.static_shared + launch.shared, SHARED_KIB.get(base_architecture(arch))
     if kib and shared > kib * 1024:
         return f"the block takes {shared:,} bytes of shared memory, and {arch} allows {kib * 1024:,}"
+    if launch.most_shared is not None and launch.shared > launch.most_shared:
+        return (
+            f"this kernel may take {launch.most_shared:,} bytes of dynamic shared memory; to take more, "
+            "it needs cudaFuncSetAttribute with cudaFuncAttributeMaxDynamicSharedMemorySize"
+        )
     return None
+
+
+def most_shared(arch: str) -> int:
+    """What a block may take once it has opted in."""
+    return properties_of(arch)["sharedMemPerBlockOptin"]
+
+
+def resident_blocks(entry: Entry, threads: int, dynamic_shared: int, arch: str) -> int:
+    """How many blocks one multiprocessor holds at once."""
+    gpu = properties_of(arch)
+    if limit_broken(Launch("", (1, 1, 1), (threads, 1, 1), dynamic_shared), entry, arch):
+        return 0
+    warps = -(-threads // 32)
+    # Each of the four schedulers has a quarter of the registers.
+    by_registers = REGISTERS_PER_BLOCK // 4 // (32 * _round_up(max(entry.registers, 1), 8)) * 4 // warps
+    shared = _round_up(entry.static_shared + dynamic_shared + gpu["reservedSharedMemPerBlock"], 128)
+    by_shared = gpu["sharedMemPerMultiprocessor"] // max(shared, 1)
+    by_threads = gpu["maxThreadsPerMultiProcessor"] // 32 // warps
+    return min(gpu["maxBlocksPerMultiProcessor"], by_threads, by_registers, by_shared)
 
 
 def _round_up(value: int, multiple: int) -> int:

@@ -1,16 +1,45 @@
 """The buffers of one run: made from the inputs, inspected afterwards, and read back as outputs."""
 
 from collections.abc import Iterator, Mapping
-from types import SimpleNamespace
 from typing import Any
 
 from contract.devices.device import Buffer, Conditions, Device, HostBuffer, as_bytes
 from contract.devices.failures import Sighting
-from contract.devices.placement import placements_of
-from contract.launchers.launches import buffer_name
+from contract.devices.placement import Placement, placements_of
 from contract.numerics import Encoded
-from contract.numerics.arrays import on_device, to_host
+from contract.numerics.arrays import Array, on_device, to_host
 from contract.spec.model import Kernel
+from contract.spec.tensors import buffer_name
+
+Placements = dict[tuple[str, str], Placement]
+"""By tensor and part."""
+
+
+def placements(kernel: Kernel, values: Mapping[str, Any], arrangement: str) -> Placements:
+    return {
+        (name, part): placement
+        for name, tensor in kernel.tensors.items()
+        for part, placement in placements_of(kernel, tensor, values, arrangement).items()
+    }
+
+
+def buffer_sizes(placed: Placements) -> dict[str, int]:
+    return {buffer_name(name, part): place.size for (name, part), place in placed.items() if place.host == name}
+
+
+def tensor_bytes_in(buffers: Mapping[str, Array], placed: Placements) -> dict[str, Array]:
+    """For each buffer name, a view of that tensor's bytes alone."""
+    views = {}
+    for (name, part), place in placed.items():
+        data = buffers[buffer_name(place.host, part)]
+        views[buffer_name(name, part)] = data if place.is_dense else place.values_in(data)
+    return views
+
+
+def stray_writes(name: str, buffer: Buffer) -> Iterator[Sighting]:
+    if (offset := buffer.stray_write()) is not None:
+        where = f"{-offset:,} bytes before its start" if offset < 0 else f"at offset {offset:,}"
+        yield Sighting("guards", f"a write outside `{name}` ({buffer.size:,} bytes), {where}")
 
 
 class Memory:
@@ -26,11 +55,7 @@ class Memory:
     ) -> None:
         """With no `gpu`, the buffers are in the host's memory."""
         self._kernel, self._values, self._guard = kernel, values, conditions.guard
-        self._placements = {
-            (name, part): placement
-            for name, tensor in kernel.tensors.items()
-            for part, placement in placements_of(kernel, tensor, values, conditions.arrangement).items()
-        }
+        self._placements = placements(kernel, values, conditions.arrangement)
         self._written = {place.host for (name, _), place in self._placements.items() if name in kernel.outputs}
         self.buffers: dict[str, Buffer] = {}
         for (name, part), place in self._placements.items():
@@ -50,13 +75,8 @@ class Memory:
                 else HostBuffer(content, place.size, self._guard)
             )
 
-    def by_tensor(self) -> dict[str, Any]:
-        """For each buffer name, an object whose `data` is that tensor's bytes alone."""
-        views = {}
-        for (name, part), place in self._placements.items():
-            data = self.buffers[buffer_name(place.host, part)].data
-            views[buffer_name(name, part)] = SimpleNamespace(data=data if place.is_dense else place.values_in(data))
-        return views
+    def by_tensor(self) -> dict[str, Array]:
+        return tensor_bytes_in({name: buffer.data for name, buffer in self.buffers.items()}, self._placements)
 
     def inspect(self) -> Iterator[Sighting]:
         for buffer in self.buffers.values():
@@ -66,22 +86,20 @@ class Memory:
                 continue
             name = buffer_name(tensor, part)
             buffer = self.buffers[name]
-            if (offset := buffer.stray_write()) is not None:
-                where = f"{-offset:,} bytes before its start" if offset < 0 else f"at offset {offset:,}"
-                yield Sighting("guards", f"a write outside `{name}` ({place.size:,} bytes), {where}")
+            yield from stray_writes(name, buffer)
             if not place.is_dense and (offset := place.stray_write(buffer.read(), self._guard)) is not None:
                 yield Sighting("guards", f"a write to the padding of `{name}`, at offset {offset:,}")
             if self._is_read_only(tensor) and (change := buffer.change()):
                 yield Sighting("inputs", f"the input `{name}` was written to: {change}")
 
-    def output(self, name: str) -> Encoded:
+    def output(self, name: str, *, is_lent: bool = False) -> Encoded:
+        """A launcher that was lent the buffer as an array may keep it, and write to it later."""
         tensor = self._kernel.outputs[name]
         shape, parts = tensor.shape(self._values), {}
         for part, layout in tensor.format.layout(shape).items():
             place = self._placements[name, part]
             data = self.buffers[buffer_name(place.host, part)].read()
-            is_still_held = self._kernel.arrays and not on_device(data)  # a launcher may keep its array for later
-            if not data.size or not place.is_dense or is_still_held:
+            if not data.size or not place.is_dense or (is_lent and not on_device(data)):
                 data = place.values_in(to_host(data)).flatten()
             parts[part] = data.view(layout.dtype).reshape(layout.shape)
         return Encoded(tensor.format, shape, parts)

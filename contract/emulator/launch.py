@@ -4,14 +4,13 @@ import ctypes
 import math
 from array import array
 from collections.abc import Sequence
-from pathlib import Path
 from typing import NamedTuple
 
 from . import addresses
 from .addresses import CONST, LOCAL, PARAM, SHARED
 from .codegen.kernel import SYMBOL, Translation
 from .events import Events
-from .llvm.jit import load_kernel, load_routine
+from .llvm.jit import Cache, load_kernel, load_routine
 from .llvm.native import routine
 from .llvm.records import pack_record
 from .results import Buffer, Outcome
@@ -41,14 +40,14 @@ def _start_of(memory: "array[int]") -> int:
 
 
 class Kernel:
-    def __init__(self, translation: Translation, cache_dir: Path | None) -> None:
+    def __init__(self, translation: Translation, cache: Cache | None) -> None:
         self.listing, self.layout = translation.listing, translation.layout
-        self.library = load_kernel(translation.unit, SYMBOL, cache_dir)
-        self.run_grid = _RUN_GRID(load_routine(routine(run_grid), cache_dir))
+        self.library = load_kernel(translation.unit, SYMBOL, cache)
+        self.run_grid = _RUN_GRID(load_routine(routine(run_grid), cache))
         self.tables = array("q", [load_table(name).ctypes.data for name in self.listing.tables])
         self.stops = array("q")
         for stop in self.listing.stops:
-            handler = load_routine(stop.handler, cache_dir) if stop.handler else 0
+            handler = load_routine(stop.handler, cache) if stop.handler else 0
             self.stops += pack_record(Stop, kind=stop.kind, handler=handler, variant=stop.variant)
 
     def launch(
@@ -57,7 +56,7 @@ class Kernel:
         block: Dimensions,
         dynamic_bytes: int,
         arguments: Sequence[bytes],
-        buffers: Sequence[Buffer],
+        buffers: Sequence[Buffer | None],
         settings: Settings,
     ) -> Outcome:
         layout, threads = self.layout, math.prod(block)
@@ -110,9 +109,9 @@ class Kernel:
         self.run_grid(_start_of(machine))
         return events.outcome(Machine(_start_of(machine)))
 
-    def _regions(self, buffers: Sequence[Buffer]) -> dict[int, Buffer]:
+    def _regions(self, buffers: Sequence[Buffer | None]) -> dict[int, Buffer]:
         variables = self.layout.module_variables
-        named = {addresses.buffer_region(index): buffer for index, buffer in enumerate(buffers)}
+        named = {addresses.buffer_region(index): buffer for index, buffer in enumerate(buffers) if buffer}
         for index, variable in enumerate(variables.globals):
             if variable in variables.memory:
                 named[addresses.variable_region(index)] = Buffer(variable.name, variables.memory[variable])

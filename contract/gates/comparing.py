@@ -9,10 +9,10 @@ from contract.gates.findings import Violation
 from contract.gates.harness import Harness
 from contract.gates.wrong_elements import describe_pattern, draw_picture, element_name, first_index
 from contract.launchers.execution import Tensors
-from contract.launchers.launches import buffer_name
 from contract.numerics import Encoded
 from contract.numerics.arrays import to_host
 from contract.numerics.formats.base import hex_bits
+from contract.spec.tensors import buffer_name
 
 
 def require_same(harness: Harness, inputs: Inputs, got: Tensors, wanted: Tensors, here: str, there: str) -> None:

@@ -6,7 +6,7 @@ from dataclasses import replace
 from contract.cases.case import Case
 from contract.cases.shapes import is_option
 from contract.compile.nvrtc import CompileFailed
-from contract.devices.failures import CannotRun, CaptureFailed, ContextLost, LaunchFailed
+from contract.devices.failures import CannotRehearse, CannotRun, CaptureFailed, ContextLost, LaunchFailed
 from contract.errors import Refused
 from contract.gates.findings import Finding, NotRun, Outcome, Violation
 from contract.gates.harness import Harness, Workshop
@@ -24,7 +24,7 @@ def examine(workshop: Workshop, kernel: Kernel, check: str, case: Case) -> Outco
     watched = [Finding(name, case, message, during=check) for name, message in sighted.items() if STEPS[check].gate]
     resized = None if harness.case is case else harness.case
     if is_option(kernel, case) and outcome.status == "held" and STEPS[check].gate == 1:
-        outcome = _with_what_options_changed(outcome, harness)
+        outcome = replace(outcome, launches="; ".join(map(str, harness.launches)), consulted=harness.consulted)
     return replace(
         outcome,
         findings=tuple(replace(finding, case=case, resized=resized) for finding in (*watched, *own)),
@@ -50,7 +50,7 @@ def _attempt(harness: Harness, check: str) -> Outcome:
         declared = (*harness.kernel.shapes, *harness.kernel.served, *harness.kernel.over_cap)
         if harness.case.dims in declared and harness.case.params == harness.kernel.defaults:
             with contextlib.suppress(Refused):
-                if harness.kernel.source and harness.executor.rehearse(harness.case.values):
+                if _serves(harness):
                     return Outcome("declined", str(refusal))
             return failed(f"the launcher refuses a shape that the contract declares: {refusal}", cause="launch")
         return Outcome("declined", str(refusal))
@@ -59,15 +59,17 @@ def _attempt(harness: Harness, check: str) -> Outcome:
     except MemoryError:
         harness.workshop.drop_large()
         return Outcome("not run", "their buffers do not fit in memory here", lacked_memory=True)
+    except CannotRehearse as reason:
+        return Outcome("not run", f"the launches cannot be known without running them: {reason}")
     except CannotRun as reason:
         return Outcome("cannot run", str(reason))
     except CompileFailed as error:
         return Outcome("no compile", str(error))
 
 
-def _with_what_options_changed(outcome: Outcome, harness: Harness) -> Outcome:
+def _serves(harness: Harness) -> bool:
+    """Whether the launcher takes the case itself, so that what it refused was a slice of it."""
     try:
-        launches = "; ".join(map(str, harness.executor.rehearse(harness.case.values)))
-    except Refused:
-        launches = ""
-    return replace(outcome, launches=launches, consulted=harness.consulted)
+        return bool(harness.launcher.rehearse(harness.case.values))
+    except (CannotRehearse, LaunchFailed):
+        return False

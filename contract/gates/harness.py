@@ -9,15 +9,18 @@ from contract.cases.inputs import InputMaker, Inputs, tensor_bytes
 from contract.cases.shapes import shapes_of
 from contract.devices.device import Conditions, Device
 from contract.devices.failures import Sighting
+from contract.devices.launch import Launch
+from contract.devices.session import Announce, Record
 from contract.gates.findings import NotRun
-from contract.launchers.execution import Announce, Executor, Tensors, Values
+from contract.launchers.execution import Executor, Tensors
+from contract.launchers.launcher import Values
 from contract.memo import Memo
 from contract.spec.model import Dims, Kernel
 from contract.spec.tensors import ROWS
 
 USUAL = Conditions()
 
-Run = tuple[Tensors, list[Sighting]]
+Run = tuple[Tensors, Record]
 
 
 class Workshop:
@@ -65,7 +68,10 @@ class Harness:
     def __init__(self, workshop: Workshop, kernel: Kernel, case: Case) -> None:
         self.workshop, self.device, self.kernel, self.case = workshop, workshop.device, kernel, case
         self.executor = workshop.executor(kernel)
+        self.launcher = self.executor.launcher
         self.seen: list[Sighting] = []
+        self.launches: list[Launch] = []
+        """Those of the last run."""
         self.may_compare = "repeat" not in kernel.waive and "repeat" not in kernel.known
         self.fingerprint = self.inputs_fingerprint = ""
         self.answer: Any = None
@@ -75,7 +81,7 @@ class Harness:
 
     def inputs(self, case: Case | None = None) -> Inputs:
         case = case or self.case
-        self.executor.require_launchable(case.values)
+        self.executor.require_launchable(case.values, is_large=case.is_large)
         if case.is_large:
             self.workshop.has_large = True
             if case.needs_gpu and not self.executor.on_gpu:
@@ -96,21 +102,21 @@ class Harness:
         key = (self.kernel, inputs.key, repr(inputs.values))
         is_usual = inputs.key is not None and conditions == USUAL and skip == -1 and live is None
         if is_usual and (remembered := memo.get(key)):
-            self.seen += remembered[1]
+            self.seen, self.launches = self.seen + remembered[1].seen, remembered[1].launches
             return remembered[0]
         values = inputs.values | ({"skip": skip} if self.kernel.skip else {})
         if live is not None:
             inputs = inputs.with_live_count(live)
             values |= {name: live for name in self.kernel.extra_scalars if name == self.kernel.live}
-        seen: list[Sighting] = []
+        record = Record()
         try:
-            outputs = self.executor.run(values, inputs.tensors, conditions, seen, large=inputs.is_large)
+            outputs = self.executor.run(values, inputs.tensors, conditions, record, large=inputs.is_large)
         finally:
-            self.seen += seen
-        if inputs.is_large and any(sighting.check == "inputs" for sighting in seen):
+            self.seen, self.launches = self.seen + record.seen, record.launches
+        if inputs.is_large and any(sighting.check == "inputs" for sighting in record.seen):
             self.workshop.maker.large.clear()  # large inputs are used where they lie, so these are spoilt
         elif is_usual:
-            memo.put(key, (outputs, seen))
+            memo.put(key, (outputs, record))
         return outputs
 
     def fingerprint_of(self, outputs: Tensors) -> str:

@@ -1,7 +1,6 @@
 """Gate 2: a row's bytes depend on nothing but its inputs."""
 
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
@@ -214,12 +213,4 @@ def same_as(harness: Harness) -> bool:
         raise Violation(f"{other.name}, which this kernel must equal, does not compile") from None
     wanted = theirs if got.keys() <= theirs.keys() else dict(zip(got, theirs.values(), strict=True))
     require_same(harness, inputs, got, wanted, "here", f"in {other.name}")
-    return _what_runs(harness, inputs.values) != _what_runs(partner, values)
-
-
-def _what_runs(harness: Harness, values: dict[str, Any]) -> object:
-    """Equal for two kernels that are one and the same code, which cannot differ."""
-    kernel = harness.kernel
-    if kernel.source is None:
-        return kernel.arrays, kernel.setup, kernel.launch, values
-    return kernel.source.fingerprint, [(launch, repr(launch.args)) for launch in harness.executor.rehearse(values)]
+    return harness.launcher.identity(inputs.values) != partner.launcher.identity(values)

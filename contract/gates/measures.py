@@ -7,7 +7,6 @@ import numpy as np
 from contract.cases.case import Case
 from contract.cases.inputs import tensor_bytes
 from contract.cases.shapes import Shapes
-from contract.compile.code import describe_code
 from contract.devices.device import Conditions
 from contract.gates.harness import Harness
 from contract.gates.identity import telling
@@ -38,7 +37,7 @@ def first_case(shapes: Shapes) -> list[Case]:
 
 
 def take_code(harness: Harness) -> bool:
-    harness.answer = describe_code(harness.executor.module(()))
+    harness.answer = harness.launcher.code()
     return True
 
 

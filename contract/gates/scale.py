@@ -12,7 +12,7 @@ from contract.cases.shapes import Shapes, shapes_of
 from contract.cases.sizes import is_valid, moved_to
 from contract.compile import nvrtc
 from contract.compile.nvrtc import CompileFailed
-from contract.devices.failures import LaunchRefused
+from contract.devices.failures import CannotRehearse, LaunchRefused
 from contract.devices.limits import GRID_CAP
 from contract.errors import Refused
 from contract.gates.comparing import require_same, require_same_alone, rows_of
@@ -20,6 +20,7 @@ from contract.gates.findings import NotRun, Violation
 from contract.gates.harness import Harness
 from contract.gates.judging import array_module, hold_to_reference
 from contract.launchers.execution import Tensors
+from contract.launchers.kinds import kind_of
 from contract.spec.targets import base_architecture
 from contract.spec.tensors import ROWS
 
@@ -33,14 +34,14 @@ def over_cap(harness: Harness) -> bool:
     kernel, case = harness.kernel, harness.case
     for params in kernel.combinations:
         if is_valid(kernel, case.dims, params):
-            with contextlib.suppress(Refused):
-                harness.executor.rehearse({**case.dims, **params})
+            with contextlib.suppress(Refused, CannotRehearse):
+                harness.launcher.rehearse({**case.dims, **params})
     inputs = harness.inputs()
     if not harness.device.is_gpu and ROWS in case.dims:
         _require_affordable(harness, inputs)
     whole = harness.run(inputs)
     slots = max(kernel.slots(case.values), 1)
-    grids = [size for launch in harness.executor.rehearse(case.values) for size in launch.grid]
+    grids = [size for launch in harness.launches for size in launch.grid]
     is_past_the_cap = max([case.rows * slots, *grids]) > GRID_CAP
     if not kernel.has_row_outputs:
         if kernel.reference:
@@ -94,11 +95,11 @@ def _require_sound(harness: Harness, inputs: Inputs, whole: Tensors, first: int,
 
 def _launchable(harness: Harness) -> Case:
     try:
-        harness.executor.rehearse(harness.case.values)
+        harness.executor.require_launchable(harness.case.values, is_large=True)
     except (LaunchRefused, Refused):
         for case in with_other_row_lengths(shapes_of(harness.kernel, harness.case.seed), harness.case):
             with contextlib.suppress(LaunchRefused, Refused):
-                harness.executor.rehearse(case.values)
+                harness.executor.require_launchable(case.values, is_large=True)
                 return case
         raise
     return harness.case
@@ -167,20 +168,20 @@ def limits_cases(shapes: Shapes) -> list[Case]:
     largest = [case.but(params=params) for case in [*shapes.served, *at_a_max] for params in kernel.combinations]
     return (
         shapes.everywhere + [case for case in largest if is_valid(kernel, case.dims, case.params)]
-        if kernel.source
+        if kind_of(kernel).sees_launches
         else []
     )
 
 
 def limits(harness: Harness) -> bool:
-    executor, values = harness.executor, harness.case.values
+    launcher, values = harness.launcher, harness.case.values
     targets = harness.kernel.targets or (harness.device.arch,)
     known = [target for target in targets if base_architecture(target) in nvrtc.architectures()]
-    executor.module(())
+    launcher.compile()
     problems = []
     for target in known:
         try:
-            executor.rehearse(values, target)
+            launcher.rehearse(values, target)
         except LaunchRefused as error:
             problems.append(str(error))
         except CompileFailed as error:

@@ -1,21 +1,19 @@
 """The worker's part of `kernelgate bench`: it names a kernel's binary, and times several kernels at one shape."""
 
-import importlib
 import statistics
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from contract.cases.case import Case, output_bytes
 from contract.cases.inputs import Inputs
-from contract.compile.code import describe_code
 from contract.gates.findings import Violation
 from contract.gates.harness import Harness
 from contract.gates.judging import array_module, hold_to_reference, hold_to_rule
 from contract.launchers.execution import Tensors
-from contract.launchers.libraries import load_library
+from contract.launchers.launcher import Build
 from contract.spec.model import Dims, Kernel
 
 if TYPE_CHECKING:
@@ -25,13 +23,6 @@ if TYPE_CHECKING:
 WARM_UP_ROUNDS = 2
 SIDE_RUNS = 5
 """For the figures that no verdict rests on: the setup, each launch, and the copy."""
-
-
-@dataclass(frozen=True)
-class Build:
-    hash: str
-    """Of the machine code; for a library, whose code is its own, its name and version."""
-    entries: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -72,16 +63,8 @@ class HeatResult:
 
 
 def take_build(harness: Harness) -> bool:
-    harness.answer = _build_of(harness)
+    harness.answer = harness.launcher.build()
     return True
-
-
-def _build_of(harness: Harness) -> Build:
-    if name := harness.kernel.arrays:
-        load_library(harness.kernel, harness.device)
-        return Build(f"{name} {importlib.import_module(name).__version__}")
-    module = harness.executor.module(())
-    return Build(describe_code(module).machine_code, tuple(sorted(module.entries)))
 
 
 def take_times(harness: Harness) -> bool:
@@ -112,7 +95,7 @@ def take_times(harness: Harness) -> bool:
             setup, launches = _parts(watch, call)
         times, has_host_time = [time for (time,), _ in counted], any(waited for _, waited in counted)
         traffic = least_traffic(arm.kernel, own.values, routed)
-        timings.append(Timing(_build_of(arm), times, setup, launches, has_host_time, traffic, fingerprint))
+        timings.append(Timing(arm.launcher.build(), times, setup, launches, has_host_time, traffic, fingerprint))
         call.close()
     harness.answer = HeatResult(timings, bandwidth, empty)
     return True
@@ -146,8 +129,7 @@ def _harness_of(harness: Harness, entrant: Entrant) -> Harness:
     case = Case(entrant.dims, entrant.kernel.defaults, "served", harness.case.seed)
     arm = Harness(harness.workshop, entrant.kernel, case)
     # The checks may have launched entries that this shape does not, and the binary must be theirs.
-    for launch in arm.executor.rehearse(case.values)[:1]:
-        arm.executor.module([replace(launch, entry=entry) for entry in entrant.build.entries])
+    arm.launcher.include(entrant.build.entries)
     return arm
 
 

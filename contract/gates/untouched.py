@@ -14,9 +14,9 @@ from contract.gates.findings import Violation
 from contract.gates.harness import Harness
 from contract.gates.wrong_elements import describe_pattern, draw_picture, element_name, first_index, routed_ids
 from contract.launchers.execution import Tensors
-from contract.launchers.launches import buffer_name
 from contract.numerics import Encoded
 from contract.numerics.arrays import to_host
+from contract.spec.tensors import buffer_name
 
 LARGE_BYTE = 0x5A
 """Repeated, it is a large positive number in every type. It gets through an `fmaxf`, which drops a NaN."""
@@ -156,7 +156,7 @@ def guards(harness: Harness) -> bool:
     """Stray accesses are sighted in every run. What is left is a read that only shows in the outputs."""
     inputs = harness.inputs()
     first = harness.run(inputs)
-    if harness.executor.on_gpu or harness.kernel.arrays:
+    if harness.executor.on_gpu or harness.launcher.lends_arrays:
         if not harness.may_compare:
             harness.seen.append(Sighting(None, "guards saw only writes, since `repeat` does not hold", explains=False))
         second = harness.run(inputs, Conditions(guard=LARGE_BYTE))

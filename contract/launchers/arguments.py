@@ -1,14 +1,14 @@
-"""Packs a launch's arguments into the bytes of the types that its entry declares."""
+"""Packs arguments into the bytes of the types that an entry or a host function declares."""
 
 import math
 import numbers
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from contract.compile.entries import Entry, Parameter
-from contract.launchers.launches import Launch, Parts, View
+from contract.launchers.views import Parts, View
 from contract.numerics.arrays import dtype_named
 
 AddressOf = Callable[[View], int]
@@ -27,26 +27,35 @@ class DoesNotFit(WrongArguments):
     """A value is too large for its parameter at this shape."""
 
 
-def pack_arguments(launch: Launch, entry: Entry, address_of: AddressOf) -> list[bytes]:
-    if len(launch.args) != len(entry.parameters):
-        declared = ", ".join(map(_described, entry.parameters))
-        raise WrongArguments(
-            f"{launch.entry} takes {len(entry.parameters)} arguments ({declared}), "
-            f"and the launch gives {len(launch.args)}"
-        )
+def pack_arguments(
+    args: Sequence[Any], texts: Sequence[str], name: str, entry: Entry, address_of: AddressOf
+) -> list[bytes]:
+    """`texts` are the arguments as the contract writes them, if it does."""
+    if len(args) != len(entry.parameters):
+        raise wrong_count(name, [described(each) for each in entry.parameters], len(args))
     packed = []
-    for position, (value, parameter) in enumerate(zip(launch.args, entry.parameters, strict=True), 1):
+    for index, (value, parameter) in enumerate(zip(args, entry.parameters, strict=True)):
         try:
-            packed.append(_packed(value, parameter, address_of))
+            packed.append(pack(value, parameter, address_of))
         except WrongArguments as error:
-            name = f" (`{launch.texts[position - 1]}`)" if launch.texts else ""
-            raise type(error)(
-                f"argument {position}{name} of {launch.entry} is {_described(parameter)}, {error}"
-            ) from None
+            raise naming_argument(error, index, texts, name, described(parameter)) from None
     return packed
 
 
-def _described(parameter: Parameter) -> str:
+def wrong_count(name: str, declared: Sequence[str], given: int) -> WrongArguments:
+    return WrongArguments(
+        f"{name} takes {len(declared)} arguments ({', '.join(declared)}), and the launch gives {given}"
+    )
+
+
+def naming_argument(
+    error: WrongArguments, index: int, texts: Sequence[str], name: str, declared: str
+) -> WrongArguments:
+    text = f" (`{texts[index]}`)" if texts else ""
+    return type(error)(f"argument {index + 1}{text} of {name} is {declared}, {error}")
+
+
+def described(parameter: Parameter) -> str:
     bits = parameter.size * 8
     return {
         "struct": f"a struct of {parameter.size} bytes",
@@ -57,7 +66,7 @@ def _described(parameter: Parameter) -> str:
     }.get(parameter.kind, f"a {parameter.kind}")
 
 
-def _packed(value: Any, parameter: Parameter, address_of: AddressOf) -> bytes:
+def pack(value: Any, parameter: Parameter, address_of: AddressOf) -> bytes:
     if isinstance(value, Parts):
         raise WrongArguments(f"and `{value.name}` is several buffers; pass {_each_part(value)}")
     if value is None or isinstance(value, View):

@@ -1,22 +1,10 @@
 """A kernel bound to large buffers, to be queued again and again, with its `setup` apart."""
 
-from dataclasses import replace
-from functools import partial
-from typing import Any
-
 from contract.devices.cuda.gpu import CudaDevice
-from contract.devices.cuda.timing import Step
 from contract.devices.device import Conditions
 from contract.devices.memory import Memory
-from contract.launchers.execution import Executor, Tensors, Values
-from contract.launchers.launches import call_launcher, launch_scalars, plan_launches, without_rows
-from contract.launchers.libraries import load_library
-from contract.launchers.libraries.calling import array_of
-from contract.launchers.libraries.results import store_results
-from contract.launchers.queued import queued_launches
-from contract.spec.functions import Function
-
-Named = list[tuple[str, Step]]
+from contract.launchers.execution import Executor, Tensors
+from contract.launchers.launcher import Values
 
 
 class BoundCall:
@@ -24,8 +12,9 @@ class BoundCall:
         kernel = executor.kernel
         self._kernel, self._device = kernel, device
         self._memory = Memory(kernel, values, inputs, Conditions(), device, large=True)
-        self._returned: Any = None
-        self.setup, self.launches = self._of_library(values) if kernel.arrays else self._of_source(executor, values)
+        self._session = executor.queue(self._memory)
+        steps = executor.launcher.bind(self._session, values)
+        self.setup, self.launches, self._finish = steps.setup, steps.launches, steps.finish
         with executor.running(f"the setup of {kernel.name}"):
             self.set_up()
             device.synchronize()
@@ -52,32 +41,9 @@ class BoundCall:
 
     def outputs(self) -> Tensors:
         """What a launcher returns is copied only here: that copy is the checker's work, and is not timed."""
-        if self._returned is not None:
-            store_results(self._library, self._returned, {name: self._arrays[name] for name in self._kernel.outputs})
+        self._finish()
         self._device.synchronize()
         return {name: self._memory.output(name) for name in self._kernel.outputs}
 
     def close(self) -> None:
-        """The steps refer back to the call, so its memory would otherwise wait for the garbage collector."""
-        self.setup, self.launches = [], []
-
-    def _of_source(self, executor: Executor, values: Values) -> tuple[Named, Named]:
-        steps = queued_launches(executor, self._device, values, self._memory.buffers)
-        count = len(plan_launches(replace(self._kernel, launch=()), values))
-        return steps[:count], steps[count:]
-
-    def _of_library(self, values: Values) -> tuple[Named, Named]:
-        kernel, buffers = self._kernel, self._memory.by_tensor()
-        launcher = kernel.launch
-        assert isinstance(launcher, Function)
-        self._library = load_library(kernel, self._device)
-        self._arrays = {name: array_of(t, values, buffers, self._library) for name, t in kernel.tensors.items()}
-        offered = launch_scalars(kernel, values, "") | self._arrays
-
-        def launch() -> None:
-            self._returned = call_launcher(launcher, offered)
-
-        setup = Named()
-        if isinstance(kernel.setup, Function):
-            setup.append((kernel.setup.name, partial(call_launcher, kernel.setup, without_rows(kernel, offered))))
-        return setup, [(launcher.name, launch)]
+        self._session.close()

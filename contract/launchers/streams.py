@@ -1,6 +1,8 @@
 """Calls a kernel the way an engine does: on a stream of its own, without waiting, or from a CUDA graph."""
 
 import contextlib
+import sys
+import weakref
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -10,10 +12,8 @@ from contract.devices.cuda.gpu import CudaDevice
 from contract.devices.device import Conditions
 from contract.devices.failures import CaptureFailed, LaunchRefused
 from contract.devices.memory import Memory
-from contract.launchers.execution import Executor, Tensors, Values
-from contract.launchers.launches import launch_scalars
-from contract.launchers.libraries import enqueue_library, load_library
-from contract.launchers.queued import queued_launches
+from contract.launchers.execution import Executor, Tensors
+from contract.launchers.launcher import Values
 
 
 class Call:
@@ -22,12 +22,14 @@ class Call:
     def __init__(self, executor: Executor, values: Values, inputs: Tensors) -> None:
         assert isinstance(executor.device, CudaDevice)
         self._executor, self._device, self._kernel, self._values = executor, executor.device, executor.kernel, values
-        self._library = load_library(self._kernel, self._device) if self._kernel.arrays else None
-        self._torch: Any = self._library.module if self._library and self._kernel.arrays == "torch" else None
+        self._torch: Any = sys.modules["torch"] if self._kernel.arrays == "torch" else None
         self.stream = cupy.cuda.Stream(non_blocking=True)
         self._memory = self.staged(inputs)
         self._device.synchronize()
+        session = executor.queue(self._memory)
+        weakref.finalize(self, session.close)
         with self.current():
+            self._steps = executor.launcher.bind(session, values)
             for step in self.steps(with_setup=True):
                 step()
         self._device.synchronize()
@@ -49,12 +51,9 @@ class Call:
                 buffer.data.data.copy_from_device_async(staged.buffers[name].data.data, buffer.data.size, self.stream)
 
     def steps(self, *, with_setup: bool = False) -> list[Callable[[], None]]:
-        """Each queues one launch, or one call of a library's launcher, on the current stream."""
-        kernel, device, buffers = self._kernel, self._device, self._memory.buffers
-        if library := self._library:
-            values = launch_scalars(kernel, self._values, "")
-            return [lambda: enqueue_library(kernel, library, values, self._memory.by_tensor(), with_setup=with_setup)]
-        return [step for _, step in queued_launches(self._executor, device, self._values, buffers)]
+        """Each queues one launch, or one call of a function, on the current stream. A function's setup may wait."""
+        setup = self._steps.setup if with_setup or self._executor.launcher.plans_ahead else ()
+        return [*(step for _, step in (*setup, *self._steps.launches)), self._steps.finish]
 
     def capture(self) -> Callable[[], None]:
         """Returns the function that replays the graph."""

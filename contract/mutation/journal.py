@@ -7,7 +7,7 @@ import json
 from collections.abc import Iterable
 from pathlib import Path
 
-from contract.compile import nvrtc
+from contract.compile import nvcc, nvrtc
 from contract.compile.cache import cache_folder
 from contract.mutation.trial import Fate
 from contract.spec.files import files_of
@@ -18,7 +18,7 @@ from contract.spec.paths import PACKAGE
 class Journal:
     def __init__(self, kernels: Iterable[Kernel], settings: object) -> None:
         """It belongs to these exact kernels, settings and checker: after any change the run starts afresh."""
-        digest = hashlib.sha256(repr((settings, nvrtc.identity())).encode())
+        digest = hashlib.sha256(repr((settings, nvrtc.identity(), nvcc.is_installed() and nvcc.identity())).encode())
         for kernel in kernels:
             digest.update(repr(dataclasses.replace(kernel, where=None, same_as=None, identity=None)).encode())  # type: ignore[arg-type]
             digest.update(repr((kernel.same_as and kernel.same_as.name, sorted(files_of(kernel).items()))).encode())

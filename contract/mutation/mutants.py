@@ -11,7 +11,7 @@ from contract.compile.code import Code
 from contract.errors import short_path
 from contract.mutation.operators import OPERATORS, Site
 from contract.mutation.regions import live_tokens
-from contract.mutation.tokens import Tokens, declared_types
+from contract.mutation.tokens import TypedTokens, declared_types
 from contract.spec.model import Equivalent, Kernel
 
 
@@ -62,7 +62,7 @@ def list_mutants(codes: Mapping[Kernel, Code]) -> list[Mutant]:
     for kernel, code in codes.items():
         assert kernel.source is not None
         types = declared_types(kernel.source.files.values())
-        files = {file: Tokens(text, types) for file, text in kernel.source.files.items()}
+        files = {file: TypedTokens(text, types) for file, text in kernel.source.files.items()}
         for file, live in live_tokens(files, code.lines).items():
             tokens = files[file]
             for index, region in live.items():

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 from contract.mutation.regions import Region
-from contract.mutation.tokens import Tokens
+from contract.mutation.tokens import TypedTokens
 
 Edit = tuple[int, int, str]
 """The first and the last token to replace, and the new text."""
@@ -13,7 +13,7 @@ Edit = tuple[int, int, str]
 
 @dataclass(frozen=True)
 class Site:
-    tokens: Tokens
+    tokens: TypedTokens
     at: int
     region: Region
 
@@ -73,6 +73,8 @@ def arithmetic(site: Site) -> Iterator[Edit]:
 
 
 def constant(site: Site) -> Iterator[Edit]:
+    if site[0] == "0" and site[-1] == "," and ">>>" in (site[1], site[3]):
+        return  # no shared memory, or the default stream
     if match := _INTEGER.fullmatch(site[0]):
         value, suffix = int(match[1], 0), match[2]
         if match[1].lower().startswith("0x"):
@@ -123,8 +125,15 @@ def dropped_statement(site: Site) -> Iterator[Edit]:
         site.tokens[site.at + 1].kind == "word" and site[0] not in ("asm", "*", "++", "--")
     )
     last = site.tokens.statement_end(site.at)
-    if last and not is_declaration and not _is_in_a_for_head(site):
+    if last and not is_declaration and not _declares_a_library_type(site, last) and not _is_in_a_for_head(site):
         yield site.at, last - 1, ""
+
+
+def _declares_a_library_type(site: Site, last: int) -> bool:
+    """Such as `std::vector<int> v`. Host code is full of these, and each would cost a build that fails."""
+    outside = (site.tokens[at] for at in site.tokens.outside_brackets(site.at, last))
+    shape = "".join("w" if token.kind == "word" else token.text for token in outside)
+    return site.region.is_host and bool(re.match(r"w(<?::w)*<?[&*]*w", shape))
 
 
 def _is_in_a_for_head(site: Site) -> bool:
@@ -150,8 +159,10 @@ def narrowed_index(site: Site) -> Iterator[Edit]:
 
 def narrowed_accumulator(site: Site) -> Iterator[Edit]:
     """After each update, the sum keeps only the bits of a bf16."""
+    if site.region.is_host or not site.starts_a_statement or site[0] in _NOT_A_PLAIN_STATEMENT:
+        return
     tokens, last = site.tokens, site.tokens.statement_end(site.at)
-    if not site.starts_a_statement or not last or site[0] in _NOT_A_PLAIN_STATEMENT or _is_in_a_for_head(site):
+    if not last or _is_in_a_for_head(site):
         return
     statement = tokens.source(site.at, last - 1)
     if site[0] == "asm":
@@ -171,6 +182,15 @@ def rounding(site: Site) -> Iterator[Edit]:
         yield from site.swapped(site[0].replace("cvt.rn.", "cvt.rz."))
 
 
+def launch_sizes(site: Site) -> Iterator[Edit]:
+    """The grid and the block change places. This also tests sizes that are plain names."""
+    sizes = site.tokens.split(site.at + 1, site.tokens.close(site.at) - 1) if site[0] == "<<<" else []
+    if len(sizes) > 1:
+        grid, block = (site.tokens.source(*size) for size in sizes[:2])
+        if grid != block:
+            yield sizes[0][0], sizes[1][1], f"{block}, {grid}"
+
+
 OPERATORS: dict[str, Callable[[Site], Iterator[Edit]]] = {
     "comparison": comparison,
     "arithmetic": arithmetic,
@@ -181,4 +201,5 @@ OPERATORS: dict[str, Callable[[Site], Iterator[Edit]]] = {
     "narrowed index": narrowed_index,
     "narrowed accumulator": narrowed_accumulator,
     "rounding": rounding,
+    "launch sizes": launch_sizes,
 }

@@ -1,15 +1,19 @@
-"""Which parts of a source a kernel compiles, judged by the line numbers in its PTX."""
+"""Which parts of a source a kernel runs, judged by the line numbers of its PTX and of its host code."""
 
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from contract.mutation.tokens import Tokens
+from contract.compile.declarations import Declaration, Program
+from contract.compile.lexer import Tokens
 
-_OPENS_A_SCOPE = {"namespace", "struct", "class", "union"}
 # Changing what is in these brackets changes no behaviour, or only what compiles.
 _NOT_BEHAVIOUR = {"static_assert", "assert", "printf", "alignas", "__align__", "__launch_bounds__", "template"}
+_CHECK = re.compile(r"[A-Z0-9_]*(CHECK|ASSERT|ABORT|AT_ERROR)[A-Z0-9_]*")
+_CONDITION_CHECK = re.compile(r"TORCH_CHECK|ASSERT")
+_RUNTIME_WORK = re.compile(r"cu(da)?(Mem|Malloc|Launch|Func)\w*")
+_LAST_ERROR = {"cudaGetLastError", "cudaPeekAtLastError"}
 _CONDITIONAL = re.compile(r"[ \t]*#[ \t]*(if|el|endif)")
 
 
@@ -21,37 +25,25 @@ class Region:
     first: int
     last: int
     constants: frozenset[str] = frozenset()
+    is_host: bool = False
 
 
-def regions_of(tokens: Tokens, start: int = 0, end: int | None = None) -> Iterator[Region]:
-    index, end = start, len(tokens) if end is None else end
-    while index < end:
-        text = tokens[index].text
-        head = [tokens[at].text for at in _top_level(tokens, start, index)] if text in ("{", ";") else []
-        close = max(index, tokens.partner.get(index, index))
-        if text == "{" and "=" not in head:
-            if _OPENS_A_SCOPE & set(head[:4]) or (head[:1] == ["extern"] and "(" not in head):
-                yield from regions_of(tokens, index + 1, close)
-            elif "(" in head:
-                yield Region(start, index + 1, close - 1)
-            start = close + 1
-        elif text == ";":
-            signs = [at for at in _top_level(tokens, start, index) if tokens[at].text == "="]
-            if signs and {"constexpr", "const", "__constant__"} & set(head):
-                names = (tokens[tokens.partner.get(at - 1, at) - 1].text for at in signs)
-                yield Region(start, signs[0] + 1, index - 1, frozenset(names))
-            start = index + 1
-        index = close + 1
-
-
-def _top_level(tokens: Tokens, start: int, end: int) -> Iterator[int]:
-    while start < end:
-        yield start
-        start = max(start, tokens.partner.get(start, start)) + 1
+def _regions_of(each: Declaration, is_host: bool) -> Iterator[Region]:
+    tokens = each.tokens
+    if each.bindings:
+        for binding in each.bindings:
+            if body := binding.lambda_body:
+                yield Region(binding.first, body + 1, tokens.close(body) - 1, is_host=True)
+    elif each.is_function and each.body:
+        yield Region(each.first, each.body + 1, tokens.close(each.body) - 1, is_host=is_host)
+    elif each.parameters is None and {"constexpr", "const", "__constant__"} & each.head_words:
+        signs = [at for at in each.head if tokens[at].text == "="]
+        if names := frozenset(tokens[tokens.partner.get(at - 1, at) - 1].text for at in signs):
+            yield Region(each.first, signs[0] + 1, each.last - 1, names)
 
 
 def live_tokens(files: Mapping[Path, Tokens], lines: frozenset[tuple[Path, int]]) -> dict[Path, dict[int, Region]]:
-    """The tokens of the functions that left code in the PTX, and of the constants that those use."""
+    """The tokens of the functions that have one of these lines, and of the constants that those use."""
     live: dict[Path, dict[int, Region]] = {file: {} for file in files}
     constants: list[tuple[Path, Region]] = []
     used: set[str] = set()
@@ -60,13 +52,15 @@ def live_tokens(files: Mapping[Path, Tokens], lines: frozenset[tuple[Path, int]]
         live[file] |= dict.fromkeys(indices, region)
         used.update(files[file][index].text for index in [*range(region.start, region.first), *indices])
 
+    program = Program({file: tokens.text for file, tokens in files.items()})
     for file, tokens in files.items():
         own = {line for path, line in lines if path == file}
         dead_lines = _lines_switched_off(tokens.text, own)
-        for region in regions_of(tokens):
+        declarations = (each for each, path in program.file_of.items() if path == file)
+        for region in (r for each in declarations for r in _regions_of(each, not program.is_for_device(each))):
             if region.constants:
                 constants.append((file, region))
-            elif any(tokens[region.first - 1].line <= line <= tokens[region.last + 1].line for line in own):
+            elif not own.isdisjoint(range(tokens[region.first - 1].line, tokens[region.last + 1].line + 1)):
                 add(file, region, [at for at in _behaviour(tokens, region, own) if tokens[at].line not in dead_lines])
     while reached := [each for each in constants if each[1].constants & used]:
         constants = [each for each in constants if each not in reached]
@@ -81,19 +75,39 @@ def _behaviour(tokens: Tokens, region: Region, lines: set[int]) -> Iterator[int]
         token = tokens[index]
         if token.text in _NOT_BEHAVIOUR:
             index = tokens.partner.get(index + 1, index)
+        elif region.is_host and (end := _end_of_rejection(tokens, index)):
+            index = end
         elif token.text == "if" and tokens[index + 1].text == "constexpr":
             index = tokens.partner.get(index + 2, index)
         elif token.text == "{" and tokens[index - 1].text in (")", "else") and _left_no_code(tokens, index, lines):
-            index = tokens.partner[index]
+            index = tokens.close(index)
         else:
             yield index
         index += 1
 
 
+def _end_of_rejection(tokens: Tokens, at: int) -> int | None:
+    """The last token of code that only rejects bad input or reports an error. No valid input shows a change in it."""
+    text, close = tokens[at].text, tokens.close(at + 1)
+    if text == "throw" or (text == "return" and tokens[at + 1].text.startswith("cudaError")):
+        return next((end for end in tokens.outside_brackets(at, len(tokens)) if tokens[end].text == ";"), None)
+    if text == "if":
+        first = close + 1 + (tokens[close + 1].text == "{")
+        is_check = _CHECK.fullmatch(tokens[first].text) and tokens[first + 2].text != "false"
+        return close if tokens[first].text != "if" and not is_check and _end_of_rejection(tokens, first) else None
+    if not _CHECK.fullmatch(text) or tokens[at + 1].text != "(":
+        return None
+    # CUDA_CHECK(cudaMemset(...)) and CHECK(launch(...)) hold real work.
+    words = tokens.texts(at + 2, close - 1)
+    signs = {tokens[each].text for each in tokens.outside_brackets(at + 2, close - 1) if tokens[each].kind != "word"}
+    is_one_call = signs - {"::", "<"} == {"("} and not _CONDITION_CHECK.search(text) and _LAST_ERROR.isdisjoint(words)
+    return None if is_one_call or any(map(_RUNTIME_WORK.fullmatch, words)) else close
+
+
 def _left_no_code(tokens: Tokens, brace: int, lines: set[int]) -> bool:
     """Such as the branch of an `if constexpr` that this instantiation does not take."""
     first, last = tokens[brace].line, tokens[tokens.partner.get(brace, brace)].line
-    return last > first + 1 and not any(first < line < last for line in lines)
+    return last > first + 1 and lines.isdisjoint(range(first + 1, last))
 
 
 def _lines_switched_off(text: str, lines: set[int]) -> set[int]:

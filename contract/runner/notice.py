@@ -34,10 +34,11 @@ class LaunchNotice:
         finally:
             os.close(descriptor)
 
-    def post(self, launch: str | None) -> None:
+    def post(self, launch: str | None, /, *, restarts_clock: bool = True) -> None:
         text = (launch or "").encode(errors="replace")[: _SIZE - _HEAD]
         # The time goes first, so that a new launch is never seen with an old time.
-        self._head[0] = time.monotonic_ns()
+        if restarts_clock:
+            self._head[0] = time.monotonic_ns()
         self._memory[_HEAD : _HEAD + len(text)] = text
         self._head[1] = len(text)
 

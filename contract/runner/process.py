@@ -13,6 +13,7 @@ from multiprocessing.connection import Connection
 
 from contract.devices.probe import Machine
 from contract.gates.findings import Finding, Outcome
+from contract.launchers.kinds import kind_of
 from contract.runner.ledger import Job
 from contract.runner.notice import LaunchNotice
 from contract.runner.sanitizer import Sanitizer
@@ -125,7 +126,7 @@ class Worker:
     def _launch_seconds(self) -> float:
         assert self.kernel and self.job
         return self._timeout * (
-            SLOW_LAUNCH_FACTOR if self.job.case.is_large or self.kernel.arrays or self.sanitizer else 1
+            SLOW_LAUNCH_FACTOR if self.job.case.is_large or kind_of(self.kernel).allocates or self.sanitizer else 1
         )
 
     def _ended(self, launch: str | None, cause: str, what_happened: str) -> Outcome:

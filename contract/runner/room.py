@@ -5,6 +5,7 @@ import math
 from contract.cases.case import buffer_bytes, output_bytes
 from contract.gates.judging import BLOCK_ELEMENTS_ON_GPU
 from contract.gates.table import CHECKS
+from contract.launchers.kinds import kind_of
 from contract.numerics.interval.lazy import MOST_PIECE_ELEMENTS
 from contract.runner.ledger import Job
 from contract.spec.model import Kernel
@@ -22,8 +23,8 @@ def bytes_needed(kernel: Kernel, job: Job) -> float:
     """An estimate. A case that finds too little memory beside others is run again alone."""
     if not job.needs_gpu:
         return 0
-    if kernel.arrays or job.check not in CHECKS:
-        return ALONE  # a library allocates what it likes
+    if kind_of(kernel).allocates or job.check not in CHECKS:
+        return ALONE  # a library or host code allocates what it likes
     values = job.case.values
     buffers = buffer_bytes(kernel, values)
     if job.case.origin == "wide":

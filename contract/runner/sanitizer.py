@@ -8,6 +8,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from contract.cases.case import MEMCHECKED, RACECHECKED, Case
+from contract.launchers.kinds import kind_of
 from contract.spec.model import Kernel
 
 REPORT_LINES = 7
@@ -26,7 +27,8 @@ def find_sanitizer() -> str | None:
 
 def sanitized(kernel: Kernel, cases: Iterable[tuple[str, Case]]) -> list[tuple[str, Case]]:
     """The cases that `--sanitize` adds to these. A library's races are not the launcher's to mend."""
-    twists = {"guards": kernel.arrays != "numpy" and MEMCHECKED, "repeat": kernel.source and RACECHECKED}
+    kind = kind_of(kernel)
+    twists = {"guards": kind.uses_device and MEMCHECKED, "repeat": kind.sees_launches and RACECHECKED}
     small = [(check, case) for check, case in cases if not case.is_large and not case.twist]
     return [(check, case.but(twist=twist)) for check, case in small if (twist := twists.get(check))]
 

@@ -11,12 +11,12 @@ from contract.numerics import check_assumptions
 from contract.spec.expressions import Expression, parse_expression, parse_expressions
 from contract.spec.fields import KernelEntry, Written
 from contract.spec.functions import Function, parse_function
-from contract.spec.model import Dim, Kernel, Launcher, LaunchSpec, Layout
+from contract.spec.model import CallSpec, Dim, Kernel, LaunchSpec, Layout, Steps
 from contract.spec.paths import existing_file, relative_to_contract
-from contract.spec.sources import Source, read_source, with_headers
+from contract.spec.sources import ARCH_FLAG, Source, read_source, with_headers
 from contract.spec.tensors import Tensor, parse_tensor
 
-_PATH_FLAG = re.compile(r"(-I|--include-path=?|-include=?|--pre-include=?)(.*)")
+_PATH_FLAG = re.compile(r"(-I|--include-path=?|-isystem=?|-include=?|--pre-include=?)(.*)")
 
 
 def build_kernel(entry: KernelEntry, targets: tuple[str, ...], *, is_control: bool = False) -> Kernel:
@@ -106,26 +106,32 @@ def _tolerance(written: Written) -> dict[str, float] | None:
     return tolerance
 
 
-def _launcher(written: Written) -> Launcher:
+def _launcher(written: Written) -> Steps:
     if isinstance(written.value, str):
         return parse_function(written.value, written.where)
     return tuple(_launch(item) for item in written.one_or_many())
 
 
-def _launch(written: Written) -> LaunchSpec:
+def _launch(written: Written) -> LaunchSpec | CallSpec:
     def extent(key: str) -> tuple[Expression, ...]:
         sizes = parse_expressions(written[key].value, written[key].where)
         if not 1 <= len(sizes) <= 3:
             raise written[key].where.error(f"`{key}` takes one to three sizes, and here it has {len(sizes)}")
         return sizes
 
-    entry, args, shared = written["entry"], written["args"], written["shared"]
-    pieces = re.split(r"\{(.*?)\}", entry.value.strip())
+    def name(key: str) -> tuple[str | Expression, ...]:
+        pieces = re.split(r"\{(.*?)\}", written[key].value.strip())
+        return tuple(parse_expression(text, written[key].where) if i % 2 else text for i, text in enumerate(pieces))
+
+    args, shared = written["args"], written["shared"]
+    arguments = parse_expressions("" if args.value is None else args.value, args.where, argument=True)
+    if written["call"].value:
+        return CallSpec(name("call"), arguments, written.where)
     return LaunchSpec(
-        entry=tuple(parse_expression(text, entry.where) if i % 2 else text for i, text in enumerate(pieces)),
+        entry=name("entry"),
         grid=extent("grid"),
         block=extent("block"),
-        args=parse_expressions("" if args.value is None else args.value, args.where, argument=True),
+        args=arguments,
         shared=parse_expression(shared.value or 0, shared.where),
         where=written.where,
     )
@@ -133,24 +139,46 @@ def _launch(written: Written) -> LaunchSpec:
 
 def _source(entry: KernelEntry) -> Source | None:
     written, replacements = entry["source"], entry.own["replace"]
-    if (written.value is None) == (entry["arrays"].value is None):
-        raise entry.own.where.error(
-            f"`{entry.name}` needs either a `source` (.cu or .ptx) or `arrays` (torch, cupy or numpy), and not both"
-        )
+    _check_launcher_fits(entry)
     if written.value is None:
-        if not isinstance(entry["launch"].value, str) or not isinstance(entry["setup"].value or "", str):
-            raise entry["launch"].where.error("with `arrays`, a launch is a Python launcher: write file.py:name")
         if replacements.value:
             raise replacements.where.error("there is no `source` to replace text in; override `launch` instead")
         return None
     flags, folders, pre_includes = _flags(entry)
+    main, *others = dict.fromkeys(existing_file(item.value, item.where) for item in written.one_or_many())
     try:
-        source = read_source(existing_file(written.value, written.where), folders, pre_includes, flags)
+        source = read_source(main, folders, pre_includes, flags, others)
         for old, new in replacements.items():
             source = source.with_replacement(old, str(new.value), new.where)
         return with_headers(source)
     except OSError as error:
         raise written.where.error(f"cannot read {short_path(error.filename)}: {error.strerror}") from None
+
+
+def _check_launcher_fits(entry: KernelEntry) -> None:
+    """Which of `source`, `arrays` and the kinds of launch go together."""
+    sources, arrays, where = entry["source"].one_or_many(), entry["arrays"].value, entry["launch"].where
+    steps = [step.value for key in ("setup", "launch") for step in entry[key].one_or_many()]
+    kinds = {"python" if isinstance(step, str) else "call" if "call" in step else "entry" for step in steps}
+    if not sources and not arrays:
+        raise entry.own.where.error(
+            f"`{entry.name}` needs either a `source` (.cu or .ptx) or `arrays` (torch, cupy or numpy)"
+        )
+    if sources and arrays not in (None, "torch"):
+        raise entry.own.where.error(
+            f"`{entry.name}` needs either a `source` or `arrays: {arrays}`, and not both; only torch builds extensions"
+        )
+    if not sources and kinds != {"python"}:
+        raise where.error("with `arrays` and no `source`, a launch is a Python launcher: write file.py:name")
+    if arrays and "entry" in kinds:
+        raise where.error("an extension makes its own launches: write a `call` or file.py:name, or remove `arrays`")
+    if not arrays and "call" in kinds and len(kinds) > 1:
+        raise where.error("where one step of `setup` and `launch` is a `call`, all must be; or split the kernel in two")
+    if not arrays and "call" not in kinds and len(sources) > 1:
+        raise entry["source"].where.error("an `entry` has one source; a list is for a `call` or for `arrays: torch`")
+    for each in sources if arrays or "call" in kinds else ():
+        if each.value.endswith(".ptx"):
+            raise each.where.error("PTX holds no host code; launch it with `entry`, `grid` and `block`")
 
 
 def _flags(entry: KernelEntry) -> tuple[list[str], list[Path], list[Path]]:
@@ -165,11 +193,11 @@ def _flags(entry: KernelEntry) -> tuple[list[str], list[Path], list[Path]]:
     for word in words:
         if match := _PATH_FLAG.fullmatch(word):
             path = match[2].strip() or next(words, "")
-            if match[1].startswith(("-I", "--include-path")):
+            if match[1].startswith(("-I", "--include-path", "-isystem")):
                 folders.append(_folder(path, written))
             else:
                 pre_includes.append(existing_file(path, written.where))
-        elif re.match(r"-arch|--gpu-architecture", word):
+        elif ARCH_FLAG.match(word):
             raise written.where.error(f"`{word}` would override the architecture under test; list it in `targets`")
         else:
             flags.append(word)

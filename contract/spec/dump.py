@@ -5,8 +5,10 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from contract.spec.expressions import Expression
 from contract.spec.functions import Function
-from contract.spec.model import Kernel, Launcher
+from contract.spec.model import CallSpec, Kernel, LaunchSpec, Steps
+from contract.spec.sources import Source
 from contract.spec.tensors import Tensor
 
 PathText = Callable[[Path], str]
@@ -25,7 +27,7 @@ def kernel_fields(kernel: Kernel, path_text: PathText) -> dict[str, Any]:
 
     source = kernel.source
     fields = {
-        "source": source and path_text(source.main),
+        "source": source and _sources(source, path_text),
         "include": source and [path_text(folder) for folder in source.include_folders],
         "flags": source and [*source.flags, *(f"--pre-include={path_text(file)}" for file in source.pre_includes)],
         "reference": kernel.reference and _function(kernel.reference, path_text),
@@ -61,14 +63,19 @@ def _declaration(tensor: Tensor, path_text: PathText) -> str:
     return f"{declared} = {values.kind}({', '.join(arguments)})" if arguments else declared
 
 
-def _launcher(launcher: Launcher, path_text: PathText) -> Any:
-    if isinstance(launcher, Function):
-        return _function(launcher, path_text)
-    return [
-        {
-            "entry": "".join(piece if isinstance(piece, str) else f"{{{piece.text}}}" for piece in launch.entry),
-            **{key: [each.text for each in getattr(launch, key)] for key in ("grid", "block", "args")},
-            "shared": launch.shared.text,
-        }
-        for launch in launcher
-    ]
+def _sources(source: Source, path_text: PathText) -> str | list[str]:
+    return [path_text(file) for file in (source.main, *source.others)] if source.others else path_text(source.main)
+
+
+def _launcher(steps: Steps, path_text: PathText) -> Any:
+    return _function(steps, path_text) if isinstance(steps, Function) else [_step(step) for step in steps]
+
+
+def _step(step: LaunchSpec | CallSpec) -> dict[str, Any]:
+    def name(pieces: tuple[str | Expression, ...]) -> str:
+        return "".join(piece if isinstance(piece, str) else f"{{{piece.text}}}" for piece in pieces)
+
+    if isinstance(step, CallSpec):
+        return {"call": name(step.function), "args": [each.text for each in step.args]}
+    sizes = {key: [each.text for each in getattr(step, key)] for key in ("grid", "block", "args")}
+    return {"entry": name(step.entry), **sizes, "shared": step.shared.text}

@@ -2,11 +2,16 @@
 
 import ast
 import contextlib
-from collections.abc import Iterator
+import os
+import re
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from contract.spec.functions import Function
 from contract.spec.model import Kernel
+from contract.spec.sources import read_source
+
+_CPP_FILE = re.compile(r"""["']/?([\w./ -]{1,200}\.(?:cu|cpp|cc))["']""")
 
 
 def functions_of(kernel: Kernel) -> list[Function]:
@@ -15,15 +20,25 @@ def functions_of(kernel: Kernel) -> list[Function]:
     return [function for function in named if isinstance(function, Function)]
 
 
-def files_of(kernel: Kernel) -> dict[Path, bytes]:
+def files_of(kernel: Kernel, functions: Sequence[Function] = ()) -> dict[Path, bytes]:
+    """Its sources, and the files of these functions, or else of all its functions."""
     files = {file: text.encode() for file, text in kernel.source.files.items()} if kernel.source else {}
-    waiting = [(function.file, function.file.parent) for function in functions_of(kernel)]
+    waiting = [(function.file, function.file.parent) for function in functions or functions_of(kernel)]
     while waiting:
         file, folder = waiting.pop(0)
         if file not in files:
             files[file] = file.read_bytes()
             waiting += [(imported, folder) for imported in _imported_from(folder, files[file])]
+            files |= _extension_files(file.parent, files[file])
     return files
+
+
+def _extension_files(folder: Path, python: bytes) -> dict[Path, bytes]:
+    """The C++ files that a launcher names for `cpp_extension.load`, as far as its text shows them."""
+    names = _CPP_FILE.findall(python.decode(errors="replace")) if b"cpp_extension" in python else []
+    found = [Path(os.path.normpath(folder / name)) for name in names]
+    sources = [read_source(file) for file in found if file.is_file()]
+    return {file: text.encode() for source in sources for file, text in source.files.items()}
 
 
 def _imported_from(folder: Path, source: bytes) -> Iterator[Path]:

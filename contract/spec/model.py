@@ -50,7 +50,28 @@ class LaunchSpec:
         return [*in_entry, *self.grid, *self.block, self.shared, *self.args]
 
 
-Launcher = tuple[LaunchSpec, ...] | Function
+@dataclass(frozen=True)
+class CallSpec:
+    function: tuple[str | Expression, ...]
+    args: tuple[Expression, ...]
+    where: Location = field(compare=False, repr=False)
+
+    def __str__(self) -> str:
+        return "".join(piece if isinstance(piece, str) else f"{{{piece.text}}}" for piece in self.function)
+
+    @property
+    def expressions(self) -> list[Expression]:
+        return [*(piece for piece in self.function if isinstance(piece, Expression)), *self.args]
+
+
+STREAM = "stream"
+Steps = tuple[LaunchSpec | CallSpec, ...] | Function
+
+
+def filled_in(name: tuple[str | Expression, ...], values: Mapping[str, Any]) -> str:
+    """A C++ name such as `gemm<{k}>`, at these dims and params."""
+    pieces = [piece if isinstance(piece, str) else piece(values) for piece in name]
+    return "".join(str(piece).lower() if isinstance(piece, bool) else str(piece) for piece in pieces)
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,8 +87,8 @@ class Kernel:
     outputs: dict[str, Tensor]
     scratch: dict[str, Tensor]
     params: dict[str, tuple[Any, ...]]
-    setup: Launcher
-    launch: Launcher
+    setup: Steps
+    launch: Steps
     shapes: tuple[Dims, ...]
     served: tuple[Dims, ...]
     over_cap: tuple[Dims, ...]
@@ -101,6 +122,11 @@ class Kernel:
     @property
     def tensors(self) -> dict[str, Tensor]:
         return {**self.scratch, **self.outputs, **self.inputs}
+
+    @property
+    def calls(self) -> list[CallSpec]:
+        declared = [steps for steps in (self.setup, self.launch) if not isinstance(steps, Function)]
+        return [step for steps in declared for step in steps if isinstance(step, CallSpec)]
 
     @property
     def route(self) -> Tensor | None:

@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, Literal, get_args
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Discriminator, Field, Tag
 
 CheckName = Literal[
     "bound", "exact", "extremes", "nonfinite",
@@ -38,6 +38,23 @@ class LaunchFields(Fields):
     """Bytes of dynamic shared memory."""
 
 
+class CallFields(Fields):
+    call: Text
+    """A host function of the first source, such as `gemv` or `ops::gemv<__half>`. It makes its own launches."""
+    args: Scalar | list[Scalar | None] = ""
+    """As for an entry, and `stream`."""
+
+
+def _kind_of_step(value: Any) -> str:
+    return "a call" if isinstance(value, dict) and "call" in value else "a launch"
+
+
+# Told apart by a key, so that a mistake in one is not also reported as a mistake in the other.
+Step = Annotated[
+    Annotated[LaunchFields, Tag("a launch")] | Annotated[CallFields, Tag("a call")], Discriminator(_kind_of_step)
+]
+
+
 class DimFields(Fields):
     tile: Positive | None = None
     """The size at which the kernel starts another block or loop pass."""
@@ -67,8 +84,8 @@ class LayoutFields(Fields):
 class KernelFields(Fields):
     like: Text | None = None
     """Another kernel (`name` or `set/name`) whose fields are the defaults."""
-    source: Text | None = None
-    """A .cu or .ptx file."""
+    source: Text | Annotated[list[Text], Field(min_length=1)] | None = None
+    """A .cu or .ptx file. For a `call` or an extension, also a list of .cu, .cpp and .cc files."""
     defines: dict[str, Scalar | None] | None = None
     """Preprocessor macros."""
     flags: str | list[str] | None = None
@@ -76,7 +93,7 @@ class KernelFields(Fields):
     include: Text | list[Text] | None = None
     """Folders to search for headers."""
     arrays: Literal["torch", "cupy", "numpy"] | None = None
-    """With no `source`: the library whose arrays the Python launcher gets."""
+    """The library whose arrays the launcher gets. With a `source`, `torch` builds it as an extension."""
     reference: Text | None = None
     """`file.py:name`: the formula in NumPy."""
     rule: Text | None = None
@@ -89,9 +106,9 @@ class KernelFields(Fields):
     """`name: TYPE[dims]`, optionally followed by `= zeros`."""
     params: dict[str, Scalar | Annotated[list[Scalar], Field(min_length=1)]] | None = None
     """Scalars by name. A list is a set of options; the first is the default."""
-    launch: Text | LaunchFields | Annotated[list[LaunchFields], Field(min_length=1)] | None = None
-    """One launch, a list of them, or a Python launcher as `file.py:name`."""
-    setup: Text | LaunchFields | list[LaunchFields] | None = None
+    launch: Text | Step | Annotated[list[Step], Field(min_length=1)] | None = None
+    """One launch or call, a list of them, or a Python launcher as `file.py:name`."""
+    setup: Text | Step | list[Step] | None = None
     """Like `launch`, and runs before it: work on the weights alone."""
     shapes: list[Shape] | None = None
     """Sizes checked on every backend."""

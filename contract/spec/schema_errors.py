@@ -44,6 +44,8 @@ def _first_mistake(document: Document, errors: Iterable[Mapping[str, Any]]) -> N
     where, kind, got = document.at(path), error["type"], error["input"]
     name = next((f"`{key}`" for key in reversed(path) if isinstance(key, str)), "the contract")
     if kind == "extra_forbidden":
+        if "a call" in error["loc"] and path[-1] in schema.LaunchFields.model_fields:
+            return where.error(f"a `call` makes its own launches, so it takes no `{path[-1]}`; remove one of the two")
         return where.error(_unknown_key(path, got))
     if kind == "missing":
         return where.error(f"{name} needs the key `{error['loc'][-1]}`; add it")
@@ -80,7 +82,8 @@ def _path_in(data: Any, location: Iterable[str | int]) -> KeyPath:
 
 def _unknown_key(path: KeyPath, value: Any) -> str:
     key = str(path[-1])
-    fields = _model_at(path[:-1]).model_fields
+    model = _model_at(path[:-1])
+    fields = model.model_fields | (schema.CallFields.model_fields if model is schema.LaunchFields else {})
     if key not in fields and key in schema.KernelFields.model_fields and len(path) != 5:
         return f"`{key}` is a field of a kernel and does not belong here; check its indentation"
     message = unknown("key", key, fields)

@@ -12,6 +12,7 @@ from contract.errors import Location, short_path
 
 _INCLUDE = re.compile(r'^[ \t]*#[ \t]*include[ \t]*(?:/\*.*?\*/[ \t]*)*(?:"([^"\n]+)"|<([^>\n]+)>)', re.M)
 _COMPUTED_INCLUDE = re.compile(r'^[ \t]*#[ \t]*include(?![ \t]*["<])', re.M)
+ARCH_FLAG = re.compile(r"-arch|--gpu-architecture|-gencode|--generate-code|-code|--gpu-code")
 _PATH_LIKE = re.compile(r"[\w./-]+\.\w+")
 
 
@@ -22,6 +23,8 @@ class Source:
     include_folders: tuple[Path, ...] = ()
     pre_includes: tuple[Path, ...] = ()
     flags: tuple[str, ...] = ()
+    others: tuple[Path, ...] = ()
+    """More files to compile, and to link with the main one."""
 
     @property
     def is_ptx(self) -> bool:
@@ -29,8 +32,17 @@ class Source:
 
     @functools.cached_property
     def fingerprint(self) -> str:
-        everything = (self.main, sorted(self.files.items()), self.include_folders, self.pre_includes, self.flags)
-        return hashlib.sha256(repr(everything).encode()).hexdigest()
+        settings = (self.main, self.others, self.include_folders, self.pre_includes, self.flags)
+        return hashlib.sha256(repr((sorted(self.files.items()), settings)).encode()).hexdigest()
+
+    @functools.cached_property
+    def included_names(self) -> frozenset[str]:
+        return frozenset(quoted or angled for text in self.files.values() for quoted, angled in _INCLUDE.findall(text))
+
+    def units(self) -> list["Source"]:
+        """Each file to compile, the main one first, with only the headers that it reaches."""
+        alone = [replace(self, main=file, others=()) for file in (self.main, *self.others)]
+        return [replace(unit, files=_reached(unit)) for unit in alone]
 
     def edited(self, file: Path, text: str) -> "Source":
         return replace(self, files={**self.files, file: text})
@@ -55,27 +67,36 @@ class Source:
 
 
 def read_source(
-    main: Path, include_folders: Sequence[Path] = (), pre_includes: Sequence[Path] = (), flags: Sequence[str] = ()
+    main: Path,
+    include_folders: Sequence[Path] = (),
+    pre_includes: Sequence[Path] = (),
+    flags: Sequence[str] = (),
+    others: Sequence[Path] = (),
 ) -> Source:
-    return with_headers(Source(main, {}, tuple(include_folders), tuple(pre_includes), tuple(flags)))
+    return with_headers(Source(main, {}, tuple(include_folders), tuple(pre_includes), tuple(flags), tuple(others)))
 
 
 def with_headers(source: Source) -> Source:
     """Reads every file that the source reaches and does not hold yet."""
-    files = dict(source.files)
-    waiting, seen = [source.main, *source.pre_includes], set()
-    while waiting:
-        file = waiting.pop(0)
-        if file in seen:
-            continue
-        seen.add(file)
-        if file not in files:
-            files[file] = file.read_text(encoding="utf-8-sig", errors="replace")
-        waiting += _included_by(file, files, source)
-    return replace(source, files=files)
+    return replace(source, files={**source.files, **_reached(source)})
 
 
-def _included_by(file: Path, files: Mapping[Path, str], source: Source) -> Iterator[Path]:
+def _reached(source: Source) -> dict[Path, str]:
+    files: dict[Path, str] = {}
+    for unit in (source.main, *source.others):
+        waiting, seen = [unit, *source.pre_includes], set()
+        while waiting:
+            file = waiting.pop(0)
+            if file in seen:
+                continue
+            seen.add(file)
+            held = source.files.get(file, files.get(file))
+            files[file] = file.read_text(encoding="utf-8-sig", errors="replace") if held is None else held
+            waiting += _included_by(file, files, source, unit)
+    return files
+
+
+def _included_by(file: Path, files: Mapping[Path, str], source: Source, unit: Path) -> Iterator[Path]:
     text = files[file]
     names = [(quoted or angled, bool(quoted)) for quoted, angled in _INCLUDE.findall(text)]
     if _COMPUTED_INCLUDE.search(text):
@@ -83,7 +104,7 @@ def _included_by(file: Path, files: Mapping[Path, str], source: Source) -> Itera
         mentioned = _PATH_LIKE.findall("\n".join([*source.flags, *files.values()]))
         names += [(name, True) for name in dict.fromkeys(mentioned)]
     for name, is_quoted in names:
-        folders = [*([file.parent] if is_quoted else []), *source.include_folders, source.main.parent]
+        folders = [*([file.parent] if is_quoted else []), *source.include_folders, unit.parent]
         candidates = (os.path.normpath(folder / name) for folder in folders)
         if found := next(filter(os.path.isfile, candidates), None):
             yield Path(found)

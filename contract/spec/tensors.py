@@ -92,6 +92,10 @@ class Tensor:
         return None
 
 
+def buffer_name(tensor: str, part: str) -> str:
+    return f"{tensor}.{part}" if part else tensor
+
+
 def parse_tensor(name: str, text: str, where: Location) -> Tensor:
     match = _DECLARATION.fullmatch(text.strip())
     if not match:

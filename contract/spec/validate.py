@@ -8,7 +8,7 @@ from contract.errors import closest, unknown
 from contract.spec.expressions import Expression
 from contract.spec.fields import KernelEntry, Written
 from contract.spec.functions import Function
-from contract.spec.model import Kernel
+from contract.spec.model import STREAM, CallSpec, Kernel
 from contract.spec.tensors import ROWS, Tensor
 
 MAX_COMBINATIONS = 512
@@ -144,7 +144,8 @@ def _check_launches(kernel: Kernel, scalars: list[str]) -> None:
         for launch in () if isinstance(launcher, Function) else launcher:
             for expression in launch.expressions:
                 if any(expression is argument for argument in launch.args):
-                    expression.check_names([*kernel.tensors, *scalars], "tensor, dim or param")
+                    stream = [STREAM] * isinstance(launch, CallSpec)
+                    expression.check_names([*kernel.tensors, *scalars, *stream], "tensor, dim or param")
                     _check_parts(kernel, expression)
                 else:
                     expression.check_names(scalars)

@@ -1,30 +1,34 @@
-"""Drafts a contract and a reference from an entry's signature."""
+"""Drafts a contract and a reference from the signature of a host function or a kernel."""
 
 import json
 import keyword
 import os
 import re
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from contract.errors import NoVerdict, short_path, unknown
-from contract.spec.sources import read_source
+from contract.compile.declarations import Declaration, Program
+from contract.errors import NoVerdict, short_path
+from contract.spec.sources import Source
 from contract.starter.arguments import Arguments, Slot
+from contract.starter.dependencies import includes_torch, program_of, read_with_includes, with_siblings
 from contract.starter.files import SCHEMA_FILE
-from contract.starter.signatures import Signature, code_of, signatures_in, split_list
+from contract.starter.launchers import Functions
+from contract.starter.signatures import Signature, code_of, signature_of, split_list
 from contract.starter.unfinished import TODO, UNWRITTEN_FORMULA
 
 _CONTRACT = """\
 # yaml-language-server: $schema={schema}
-# Drafted from the entry's signature. Fill in each marked value: only the author knows it.
+# Drafted from the {kind}'s signature. Fill in each marked value: only the author knows it.
 version: 1
 sets:
   {set}:
     kernels:
       {name}:
-        source: {source}
+{build}
         reference: {reference}
         # TYPE[dims], such as f32[rows, n]. `rows` is the dim along which results are independent.
-        # A pointer that is not const was sorted by its use: move it if the guess is wrong.
+        # {sorted} was sorted by its use: move it if the guess is wrong.
 {tensors}
         launch:
 {launch}
@@ -50,27 +54,33 @@ def {function}({parameters}):
 '''
 
 
-def draft_files(source: Path, entry: str | None, contract: Path) -> dict[Path, str]:
-    texts = _read(source)
-    code = "\n".join(texts)
-    own = list(signatures_in(texts[0]))
-    signature = _choose(source, list(signatures_in(code)) if entry or not own else own, entry)
-    values = _template_values(signature, entry)
+def draft_files(source: Path, entry: str | None, call: str | None, contract: Path) -> tuple[dict[Path, str], str]:
+    """Also gives a text that names the choice, and lists the file's other functions."""
+    sources = _read(source)
+    program = program_of(sources)
+    functions = Functions(sources[0].main, program)
+    chosen = functions.choose(entry, call)
+    signature, is_call = signature_of(chosen), not program.is_kernel(chosen)
+    values = _template_values(signature, entry or call, "--call" if is_call else "--entry")
     named_values = {each.name: value for each, value in zip(signature.template, values, strict=True) if each.name}
-    arguments = Arguments(signature, named_values, code)
+    arguments = Arguments(signature, named_values, program, _host_code(chosen, program) if is_call else "")
+    needs_torch = is_call and (arguments.has_torch_tensors or includes_torch(program))
+    sources.sort(key=lambda each: program.file_of[chosen] not in each.files)
     name = signature.name.rpartition("::")[2]
     function = name + "_" * (keyword.iskeyword(name) or name == "np")
     reference = contract.with_name(f"{name}_reference.py")
     groups = {"inputs": arguments.inputs, "outputs": arguments.outputs, "params": arguments.params}
-    groups["outputs"] = arguments.outputs or {"y": Slot(TODO, "no pointer seems to be written: move the output here")}
+    groups["outputs"] = arguments.outputs or {"y": Slot(TODO, "nothing seems to be written: move the output here")}
     contract_text = _CONTRACT.format(
         schema=SCHEMA_FILE,
         set=re.sub(r"[^\w-]", "-", source.stem).strip("-") or "main",
         name=name,
-        source=_scalar(os.path.relpath(source, contract.parent)),
+        kind="function" if is_call else "entry",
+        sorted="Each tensor" if arguments.has_torch_tensors else "A pointer that is not const",
+        build=_build(sources, contract.parent, needs_torch),
         reference=f"{reference.name}:{function}",
         tensors="\n".join(f"        {group}:\n{_lines(slots)}" for group, slots in groups.items() if slots),
-        launch=_lines(_launch(signature, values, arguments, code)),
+        launch=_lines(_launch(signature, values, arguments, program, is_call)),
         shape=", ".join(f"{dim}: {TODO}" for dim in arguments.dims),
         dim=[*arguments.dims, "n"][1],
         todo=TODO,
@@ -81,40 +91,44 @@ def draft_files(source: Path, entry: str | None, contract: Path) -> dict[Path, s
         outputs=", ".join(arguments.outputs) or "the outputs",
         unwritten=UNWRITTEN_FORMULA,
     )
-    return {contract: contract_text, reference: reference_text}
+    others = functions.listing(without=signature.name)
+    choice = f"Drafted for the {'host function' if is_call else 'kernel'} {signature.name}"
+    choice += f". For another, use --call NAME or --entry NAME:{others}" if others else ""
+    return {contract: contract_text, reference: reference_text}, choice
 
 
-def _read(source: Path) -> list[str]:
-    """The code of the file, and then of the local headers that it includes."""
+def _read(source: Path) -> list[Source]:
     if source.suffix == ".ptx":
         raise NoVerdict(f"{short_path(source)}: PTX does not say what its pointers hold; draft from the .cu file")
     try:
-        return [code_of(text) for text in read_source(source.absolute()).files.values()]
+        return with_siblings(read_with_includes(Path(os.path.normpath(source.absolute()))))
     except OSError as error:
         raise NoVerdict(f"cannot read {short_path(error.filename)}: {error.strerror}") from None
 
 
-def _choose(source: Path, signatures: list[Signature], entry: str | None) -> Signature:
-    names = list(dict.fromkeys(signature.name for signature in signatures))
-    if not names:
-        raise NoVerdict(f"{short_path(source)} defines no __global__ function; one that a macro makes is not seen")
-    if entry:
-        wanted = entry.partition("<")[0].strip().removeprefix("::")
-        matching = [wanted] if wanted in names else [name for name in names if name.endswith(f"::{wanted}")]
-        if not matching:
-            raise NoVerdict(f"in {short_path(source)}: {unknown('entry', wanted, names)}")
-        names = matching
-    if len(names) > 1:
-        raise NoVerdict(f"{short_path(source)} has {len(names)} entries; choose with --entry from {', '.join(names)}")
-    return next(signature for signature in signatures if signature.name == names[0])
+def _host_code(function: Declaration, program: Program) -> str:
+    reached, _ = program.reach(function.words, program.is_for_host)
+    return "\n".join(code_of(each.tokens, each.first, each.last) for each in {function, *reached} if each.is_function)
 
 
-def _template_values(signature: Signature, entry: str | None) -> list[str]:
-    written = re.search(r"<(.*)>", entry or "")
+def _build(sources: list[Source], folder: Path, needs_torch: bool) -> str:
+    def listed(paths: Iterable[Path]) -> str:
+        names = (os.path.relpath(path, folder) for path in dict.fromkeys(paths))
+        return f"[{', '.join(json.dumps(name) if ',' in name else _scalar(name) for name in names)}]"
+
+    first = _scalar(os.path.relpath(sources[0].main, folder))
+    lines = [f"source: {listed(each.main for each in sources) if sources[1:] else first}"]
+    if includes := [path for each in sources for path in each.include_folders]:
+        lines.append(f"include: {listed(includes)}")
+    return "\n".join(f"        {line}" for line in lines + ["arrays: torch"] * needs_torch)
+
+
+def _template_values(signature: Signature, chosen: str | None, option: str) -> list[str]:
+    written = re.search(r"<(.*)>", chosen or "")
     given = split_list(written[1]) if written else []
     if len(given) > len(signature.template):
         raise NoVerdict(
-            f"{signature.name} takes {len(signature.template)} template arguments, and --entry gives {len(given)}"
+            f"{signature.name} takes {len(signature.template)} template arguments, and {option} gives {len(given)}"
         )
     values: dict[str, str] = {}
     for position, each in enumerate(signature.template):
@@ -124,20 +138,34 @@ def _template_values(signature: Signature, entry: str | None) -> list[str]:
     return list(values.values())
 
 
-def _launch(signature: Signature, values: list[str], arguments: Arguments, code: str) -> dict[str, Slot]:
+def _launch(
+    signature: Signature, values: list[str], arguments: Arguments, program: Program, is_call: bool
+) -> dict[str, Slot]:
     template = ", ".join(f"{each.type} {each.name}".strip() for each in signature.template)
-    entry = signature.name + (f"<{', '.join(values)}>" if values else "")
-    name = signature.name.rpartition("::")[2]
-    host_launch = re.search(rf"\b{name}\s*(?:<[^;]*?>\s*)?(<<<[^;]*?>>>)", code)
-    hint = f"; the host code has {' '.join(host_launch[1].split())}" if host_launch else ""
+    instance = signature.name + (f"<{', '.join(values)}>" if values else "")
+    function = Slot(_scalar(instance), template and f"template <{template}>")
+    left_out = ", ".join(arguments.left_out)
+    args = Slot(_scalar(", ".join(arguments.args)), left_out and f"left at their defaults: {left_out}")
+    if is_call:
+        return {"call": function, "args": args}
+    sizes = next(_launch_sizes(signature.name.rpartition("::")[2], program), "")
+    hint = sizes and f"; the host code has {sizes}"
     launch = {
-        "entry": Slot(_scalar(entry), template and f"template <{template}>"),
+        "entry": function,
         "grid": Slot(TODO, f"one to three expressions, such as cdiv(rows, 4){hint}"),
         "block": Slot(TODO, "threads, such as 128 or 32, 4"),
     }
-    if re.search(r"\bextern\s+__shared__|\b__shared__\s+extern", signature.body):
+    if re.search(r"\bextern __shared__|\b__shared__ extern", code_of(signature.body, 0, len(signature.body) - 1)):
         launch["shared"] = Slot(TODO, "bytes of dynamic shared memory")
-    return launch | {"args": Slot(_scalar(", ".join(arguments.args)))}
+    return launch | {"args": args}
+
+
+def _launch_sizes(kernel: str, program: Program) -> Iterator[str]:
+    for tokens in program.tokens.values():
+        for at in (at for at, token in enumerate(tokens.all) if token.text == kernel):
+            opening = (tokens.template_end(at + 1) or at) + 1 if tokens[at + 1].text == "<" else at + 1
+            if tokens[opening].text == "<<<":
+                yield code_of(tokens, opening, tokens.close(opening))
 
 
 def _lines(slots: dict[str, Slot]) -> str:

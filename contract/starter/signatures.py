@@ -1,140 +1,132 @@
-"""Reads kernels' signatures from C++ text. It does not compile, so it also reads a file that needs flags or macros."""
+"""The parameters of a function and the fields of a struct, as far as the text shows them."""
 
 import re
-from collections.abc import Iterator
 from dataclasses import dataclass
 
-_NOT_CODE = re.compile(
-    r"""//(?:\\\n|[^\n])*|/\*.*?\*/|R"(\w*)\(.*?\)\1"|"(?:\\.|[^"\\\n])*"|(?<!\w)'(?:\\.|[^'\\\n])+'"""
-    r"""|^[ \t]*\#(?:\\\n|[^\n])*""",
-    re.S | re.M,
-)
-_ATTRIBUTE = re.compile(r"\b(?:__launch_bounds__|__cluster_dims__|__maxnreg__|__attribute__|__align__|alignas)\s*\(")
-_IGNORED_WORDS = re.compile(r"\[\[.*?\]\]|\b(?:__restrict__|__restrict|restrict|volatile|__grid_constant__)\b")
+from contract.compile.declarations import ATTRIBUTES, Declaration, Program
+from contract.compile.lexer import Tokens
+
+_IGNORED_WORDS = {
+    "__restrict__", "__restrict", "restrict", "volatile", "__grid_constant__", "const", "struct", "enum", "mutable",
+}  # fmt: skip
 _TYPE_WORDS = {"char", "short", "int", "long", "unsigned", "signed", "float", "double", "bool", "void"}
-_CLOSERS = {"(": ")", "{": "}", "[": "]", "<": ">"}
 
 
 @dataclass(frozen=True)
-class Declaration:
+class Variable:
     """A parameter or a field."""
 
     name: str
     type: str
-    """Without `const`, stars and namespaces."""
+    """Without `const`, stars, namespaces and template arguments. That of an optional is its value's."""
     pointers: int = 0
     is_const: bool = False
     extents: tuple[str, ...] = ()
     default: str = ""
+    is_optional: bool = False
 
 
 @dataclass(frozen=True)
 class Signature:
     name: str
     """With its namespaces."""
-    template: tuple[Declaration, ...]
-    parameters: tuple[Declaration, ...]
-    body: str
+    template: tuple[Variable, ...]
+    parameters: tuple[Variable, ...]
+    result: tuple[str, ...]
+    """The words between the template's parameters and the function's, and those of a type after `->`."""
+    body: Tokens
 
 
-def code_of(text: str) -> str:
-    """The text without comments, strings, directives and attributes."""
-    code = _IGNORED_WORDS.sub(" ", _NOT_CODE.sub(" ", text))
-    while match := _ATTRIBUTE.search(code):
-        code = f"{code[: match.start()]} {code[closing(code, match.end() - 1) + 1 :]}"
-    return code
+def signature_of(function: Declaration) -> Signature:
+    tokens, opening, body = function.tokens, function.parameters or 0, function.body or 0
+    angle = next((at + 1 for at in function.head if tokens[at].text == "template"), None)
+    after_template = (angle and tokens.template_end(angle)) or function.first - 1
+    template = _variables(tokens, angle + 1, after_template - 1) if angle else []
+    while template and template[-1].default and "enable_if" in template[-1].type + template[-1].default:
+        template.pop()
+    return Signature(
+        function.full_name,
+        tuple(template),
+        tuple(_variables(tokens, opening + 1, tokens.close(opening) - 1)),
+        (*tokens.texts(after_template + 1, opening - 2), *tokens.texts(tokens.close(opening) + 1, body - 1)),
+        Tokens(tokens.source(body, function.last)),
+    )
 
 
-def signatures_in(code: str) -> Iterator[Signature]:
-    """The `__global__` functions that are defined, not just declared."""
-    for match in re.finditer(r"\b__global__\b", code):
-        if found := _definition_after(code, match.end()):
-            name, parameters, body = found
-            head = code[max(code.rfind(sign, 0, match.start()) for sign in ";{}") + 1 : match.start()]
-            template = re.search(r"\btemplate\s*<(.*)>", head, re.S)
-            yield Signature(
-                "::".join([*_namespaces_at(code, match.start()), name]),
-                declarations(template[1]) if template else (),
-                declarations(parameters),
-                body,
-            )
-
-
-def fields_of(struct: str, code: str) -> list[Declaration] | None:
+def fields_of(struct: str, program: Program) -> list[Variable] | None:
     """None where the layout cannot be read off the text, as with a base class or a bit field."""
-    name = re.escape(struct)
-    openings = [match.end() - 1 for match in re.finditer(rf"\b(?:struct|class)\s+{name}\s*\{{", code)]
-    for match in re.finditer(r"\btypedef\s+struct\s*\w*\s*\{", code):
-        if re.match(rf"\s*{name}\s*;", code[closing(code, match.end() - 1) + 1 :]):
-            openings.append(match.end() - 1)
-    if not openings:
+    found = next((each for each in program.named.get(struct, ()) if each.is_type), None)
+    if found is None or found.head_words & {":", "union", "enum"}:
         return None
-    body = re.sub(r"\b(?:public|private|protected)\s*:", "", code[openings[0] + 1 : closing(code, openings[0])])
-    if re.search(r"\b(?:union|struct|class|virtual)\b[^;]*\{|\w\s*:\s*\d+\s*[;,]", body):
-        return None
-    while (start := body.find("{")) >= 0:
-        body = f"{body[:start]};{body[closing(body, start) + 1 :]}"
-    fields = []
-    for statement in filter(str.strip, body.split(";")):
-        if not re.match(r"\s*(?:static|using|typedef|enum|friend)\b|[^=]*\(|.*\boperator\b", statement, re.S):
-            first, *others = split_list(statement)
-            fields.append(_declaration(first))
+    fields: list[Variable] = []
+    for member in found.members:
+        words, tokens = member.head_words, member.tokens
+        if words & {"virtual", "~"} or (member.is_type and "enum" not in words):
+            return None
+        if member.parameters is None and not words & {"static", "using", "typedef", "enum", "friend", "static_assert"}:
+            if ":" in words and "?" not in words:
+                return None
+            first, *others = tokens.split(member.first, member.last - 1, in_declaration=True)
+            fields.append(_variable(tokens, *first))
             shared = "const " * fields[-1].is_const + fields[-1].type
-            fields += [_declaration(f"{shared} {other}") for other in others]
+            fields += [variable(f"{shared} {tokens.source(*other)}") for other in others]
     return fields
 
 
-def aliases_in(code: str) -> dict[str, Declaration]:
+def aliases_in(program: Program) -> dict[str, Variable]:
     """What each `using` and `typedef` name stands for. One with several meanings, as under `#if`, is left out."""
-    found = [_declaration(f"{type} {name}") for name, type in re.findall(r"\busing\s+(\w+)\s*=([^;]+);", code)]
-    found += [_declaration(text) for text in re.findall(r"\btypedef\s+([^;{(]+);", code)]
-    return {each.name: each for each in found if all(each == other for other in found if other.name == each.name)}
+    meanings: dict[str, set[Variable]] = {}
+    for each in program.declarations:
+        if each.names and each.head_words >= {"using", "="}:
+            sign = next(at for at in each.head if each.tokens[at].text == "=")
+            meaning = variable(f"{each.tokens.source(sign + 1, each.last - 1)} {each.names[0]}")
+        elif "typedef" in each.head_words and not each.is_type and "(" not in each.head_words:
+            meaning = _variable(each.tokens, each.first + 1, each.last - 1)
+        else:
+            continue
+        meanings.setdefault(meaning.name, set()).add(meaning)
+    return {name: found.pop() for name, found in meanings.items() if len(found) == 1}
 
 
-def declarations(text: str) -> tuple[Declaration, ...]:
-    return tuple(_declaration(part) for part in split_list(text) if part != "void")
+def variable(text: str) -> Variable:
+    tokens = Tokens(text)
+    return _variable(tokens, 0, len(tokens) - 1)
 
 
 def split_list(text: str) -> list[str]:
-    """Splits at the commas that are outside all brackets."""
-    parts, start, depth = [], 0, 0
-    for sign in re.finditer(r"<<|[(\[{<>}\]),]", text):
-        depth += (sign[0] in _CLOSERS) - (sign[0] in _CLOSERS.values())
-        if sign[0] == "," and depth <= 0:
-            parts.append(text[start : sign.start()])
-            start = sign.end()
-    return [" ".join(part.split()) for part in [*parts, text[start:]] if part.strip()]
+    tokens = Tokens(text)
+    return [code_of(tokens, *item) for item in tokens.split(0, len(tokens) - 1, in_declaration=True)]
 
 
-def closing(code: str, opening: int) -> int:
-    """Where the bracket at `opening` closes, or the end of the text."""
-    pair, depth = code[opening] + _CLOSERS[code[opening]], 0
-    for sign in re.compile(f"[{re.escape(pair)}]").finditer(code, opening):
-        depth += 1 if sign[0] == pair[0] else -1
-        if depth == 0:
-            return sign.start()
-    return len(code)
+def code_of(tokens: Tokens, first: int, last: int) -> str:
+    """On one line, without comments."""
+    gaps = (" " * (at > first and tokens[at].start > tokens[at - 1].end) for at in range(first, last + 1))
+    return re.sub(r"\s+", " ", "".join(gap + text for gap, text in zip(gaps, tokens.texts(first, last), strict=True)))
 
 
-def _definition_after(code: str, start: int) -> tuple[str, str, str] | None:
-    """The name, parameters and body. Brackets that no body follows belong to a macro such as LAUNCH_BOUNDS(256)."""
-    while call := re.compile(r"[^;{}(]*?(\w+)\s*\(").match(code, start):
-        start = closing(code, call.end() - 1) + 1
-        if brace := re.compile(r"\s*(?:noexcept\s*)?\{").match(code, start):
-            return call[1], code[call.end() : start - 1], code[brace.end() : closing(code, brace.end() - 1)]
-    return None
+def _variables(tokens: Tokens, first: int, last: int) -> list[Variable]:
+    items = tokens.split(first, last, in_declaration=True)
+    return [_variable(tokens, *item) for item in items if tokens.texts(*item) != ["void"]]
 
 
-def _namespaces_at(code: str, position: int) -> list[str]:
-    opened = re.finditer(r"\bnamespace\s+([\w:]+)\s*\{", code[:position])
-    return [match[1] for match in opened if closing(code, match.end() - 1) > position]
-
-
-def _declaration(text: str) -> Declaration:
-    text, _, default = text.partition("=")
-    extents = tuple(extent.strip() for extent in re.findall(r"\[(.*?)\]", text))
-    text = re.sub(r"\[.*?\]|<.*>", " ", text, flags=re.S)
-    is_const = "const" in re.findall(r"\w+", text.partition("*")[0])
-    words = re.findall(r"\w+", re.sub(r"\w*\s*::|\b(?:const|struct|enum)\b", " ", text))
+def _variable(tokens: Tokens, first: int, last: int) -> Variable:
+    words: list[str] = []
+    extents: list[str] = []
+    pointers, is_const, default, value = 0, False, "", None
+    for at in tokens.outside_brackets(first, last, in_declaration=True):
+        text = tokens[at].text
+        if text in ("=", "{"):
+            default = code_of(tokens, at + (text == "="), last)
+            break
+        if text == "[" and tokens[at + 1].text != "[":
+            extents.append(code_of(tokens, at + 1, tokens.close(at) - 1))
+        elif text == "<" and words[-1:] == ["optional"]:
+            value = _variable(tokens, at + 1, (tokens.template_end(at) or last) - 1)
+        elif tokens[at].kind == "word" and text not in _IGNORED_WORDS | ATTRIBUTES:
+            words += [text] * (tokens[at + 1].text != "::")
+        pointers += text == "*"
+        is_const |= text == "const" and not pointers
     name = words.pop() if len(words) > 1 and words[-1] not in _TYPE_WORDS else ""
-    return Declaration(name, " ".join(words), text.count("*"), is_const, extents, default.strip())
+    if value:
+        return Variable(name, value.type, value.pointers, is_const or value.is_const, (), default, is_optional=True)
+    return Variable(name, " ".join(words), pointers, is_const, tuple(extents), default)

@@ -10,7 +10,8 @@ from contract.bench.markdown import figures_markdown
 from contract.bench.noise import difference, spread
 from contract.bench.quiet import GpuUse, gpu_objections, host_objections
 from contract.devices.probe import Machine
-from contract.gates.timing import Build, HeatResult, Timing
+from contract.gates.timing import HeatResult, Timing
+from contract.launchers.launcher import Build
 
 SETTINGS = Settings(Machine("cuda", "A GPU", "sm_90"), rounds=5)
 BUILD = Build("ab" * 32)

@@ -41,6 +41,12 @@ VIEW_CUH = """
       __device__ int width() const { return cols; }
     };
 """
+KERNEL = "__global__ void k(float* y) {}\n"
+TWO_LAUNCHERS = f"""{KERNEL}
+    static void helper(float* y) {{ k<<<1, 32>>>(y); }}
+    void a(float* y) {{ helper(y); }}
+    namespace ops {{ void b(float* y) {{ helper(y); }} }}
+"""
 
 
 @pytest.fixture(autouse=True)
@@ -52,10 +58,15 @@ def contents(folder):
     return {path: path.is_file() and path.read_bytes() for path in folder.rglob("*")}
 
 
-def drafted(source, entry=None):
+def drafted(source, **options):
     Path("my.cu").write_text(source)
-    init(Path("my.cu"), entry)
-    [kernel] = yaml.safe_load(Path("contract.yaml").read_text())["sets"]["my"]["kernels"].values()
+    return draft_of("my.cu", **options)
+
+
+def draft_of(file, **options):
+    init(Path(file), **options)
+    [only_set] = yaml.safe_load(Path("contract.yaml").read_text())["sets"].values()
+    [kernel] = only_set["kernels"].values()
     return kernel
 
 
@@ -136,6 +147,10 @@ def test_the_authors_own_todo_notes_are_no_draft(tmp_path):
         ),
         ("struct P { int a : 3; }; __global__ void k(float* y, P p) {}", "k", "y, p"),
         ("__global__ void k(void) {}", "k", ""),
+        ("template <int N> __global__ std::enable_if_t<(N > 0) && A<N>::b> k(float* y) {}", "k<TODO>", "y"),
+        ("template <int N, std::enable_if_t<N == 2, int> = 0> __global__ void k(float* y) {}", "k<TODO>", "y"),
+        ("#define KERNEL __global__ void\nKERNEL k(float* y) {}", "k", "y"),
+        ("__global__ void k(float* y) {}\nint main() { k<<<1, 1>>>(0); }", "k", "y"),
     ],
 )
 def test_entry_and_args(source, entry, args):
@@ -159,6 +174,85 @@ def test_pointers_get_their_types_and_roles():
     assert kernel["launch"]["shared"] == "TODO"
 
 
+@pytest.mark.parametrize(
+    "host",
+    [
+        "void run(float* y) { k<<<1, 1>>>(y); }",
+        "void run(float* y) { cudaLaunchKernelEx(&config, k, y); }",
+        "void run(float* y) { library::launch_kernel(k, y); }",
+        "#define GO(p) k<<<1, 1>>>(p)\n#define TWICE(p) GO(p); GO(p)\nvoid run(float* y) { TWICE(y); }",
+        "void go_f32(float* y) { k<<<1, 1>>>(y); }\n#define GO(t) go_##t(y)\nvoid run(float* y) { GO(f32); }",
+        "template <class F> void go(F f, float* p) { f<<<1, 1>>>(p); }\nvoid run(float* y) { go(k, y); }",
+        "void run(float* y, int n) { k<<<n, 1>>>(y); }\nvoid run(float* y) { run(y, 1); }",
+        "struct A { void go(); };\nvoid A::go() { k<<<1, 1>>>(0); }\nvoid run(float* y) { A().go(); }",
+        "void run(float* y) { k<<<1, 1>>>(y); }\nint main() { run(0); }",
+        "void prepare() { cudaFuncSetAttribute(k, a, 1); }\nvoid run(float* y) { k<<<1, 1>>>(y); }",
+    ],
+)
+def test_the_outermost_launcher_is_preferred(host):
+    assert drafted(KERNEL + host)["launch"] == {"call": "run", "args": "y"}
+
+
+def test_a_choice_is_followed_and_the_others_are_named(capsys):
+    assert drafted(TWO_LAUNCHERS, call="b")["launch"] == {"call": "ops::b", "args": "y"}
+    assert "launchers: a\n  other host functions: helper\n  kernels: k\n" in capsys.readouterr().out
+    init(Path("my.cu"), "k", Path("k.yaml"))
+    assert "grid: TODO  # one to three expressions, such as cdiv(rows, 4); the host code has <<<1, 32>>>" in (
+        Path("k.yaml").read_text()
+    )
+
+
+def test_a_host_function_takes_a_stream_and_keeps_its_defaults():
+    host = """template <class T> cudaError_t run(T* y, const T* x, int rows, cudaStream_t s = 0, bool fast = true) {
+      k<<<rows, 1, 0, s>>>(y);
+    }"""
+    kernel = drafted(KERNEL + host, call="run<__half>")
+    assert kernel["launch"] == {"call": "run<__half>", "args": "y, x, rows, stream"}
+    assert (kernel["inputs"], kernel["outputs"]) == ({"x": "f16[TODO]"}, {"y": "f16[TODO]"})
+    assert not {"arrays", "include", "params"} & kernel.keys()
+
+
+@pytest.mark.parametrize(
+    ("head", "body", "inputs", "outputs"),
+    [
+        ("void run(at::Tensor& out, const std::optional<torch::Tensor>& bias)", "", "bias", "out"),
+        ("void run(torch::stable::Tensor& a, torch::stable::Tensor& b)", "b.mutable_data_ptr();", "a", "b"),
+        ("torch::Tensor run(torch::Tensor x)", "return sums;", "x", "sums"),
+        ("torch::Tensor run(torch::Tensor x, torch::Tensor into)", "return into;", "x", "into"),
+        ("std::vector<at::Tensor> run(at::Tensor x)", "return {q, scales};", "x", "q scales"),
+        ("auto run(at::Tensor x) -> std::tuple<at::Tensor, at::Tensor>", "return f(x, 1);", "x", "result1 result2"),
+    ],
+)
+def test_pytorch_tensors(head, body, inputs, outputs):
+    kernel = drafted(f"{KERNEL}{head} {{ k<<<1, 1>>>(0); {body} }}")
+    assert kernel["arrays"] == "torch"
+    assert kernel["inputs"] == dict.fromkeys(inputs.split(), "TODO[TODO]")
+    assert kernel["outputs"] == dict.fromkeys(outputs.split(), "TODO[TODO]")
+
+
+def test_headers_are_found_in_parent_folders(tmp_path):
+    files = {
+        "lib/src/gpu/k.cu": f'#include <cstdio>\n#include "absent.h"\n#include "core/a.h"\n{KERNEL}',
+        "lib/src/core/a.h": "#include <api.h>",
+        "lib/include/api.h": "",
+    }
+    write_files(tmp_path, files)
+    assert draft_of("lib/src/gpu/k.cu")["include"] == ["lib/src", "lib/include"]
+
+
+@pytest.mark.parametrize(("call", "sources"), [("forward", ["bind.cpp", "k.cu"]), ("go", ["k.cu", "bind.cpp"])])
+def test_a_binding_file_gets_the_sources_that_define_its_launchers(tmp_path, call, sources):
+    bindings = """
+        void go(float* y);
+        void forward(at::Tensor out) { go(out.data_ptr<float>()); }
+        PYBIND11_MODULE(NAME, m) { m.def("forward", &forward); }
+    """
+    files = {"bind.cpp": bindings, "k.cu": KERNEL + "void go(float* y) { k<<<1, 1>>>(y); }", "other.cu": SCALE_CU}
+    write_files(tmp_path, files)
+    kernel = draft_of("bind.cpp", call=call if call == "go" else None)
+    assert (kernel["source"], kernel["launch"]["call"]) == (sources, call)
+
+
 def test_a_draft_elsewhere_finds_its_source(tmp_path):
     write_files(tmp_path, {"src #1/a: b.cu": SCALE_CU})
     init(Path("src #1/a: b.cu"), contract=Path("checks/scale.yaml"))
@@ -176,7 +270,10 @@ def test_a_draft_elsewhere_finds_its_source(tmp_path):
         ({}, ["my.cu"], "cannot read my.cu"),
         ({"my.cu": "int main() {}"}, ["my.cu"], "defines no __global__ function"),
         ({"my.cu": "__global__ void k(float* y"}, ["my.cu"], "defines no __global__ function"),
-        ({"my.cu": AWKWARD_CU}, ["my.cu"], "2 entries; choose with --entry from outer::inner::scale, other"),
+        ({"my.cu": AWKWARD_CU.partition("void host")[0]}, ["my.cu"], "--entry from outer::inner::scale, other"),
+        ({"my.cu": TWO_LAUNCHERS}, ["my.cu"], "--call NAME.*\n  launchers: a, ops::b\n.*: helper\n  kernels: k$"),
+        ({"my.cu": TWO_LAUNCHERS}, ["my.cu", None, None, "helpr"], "host function 'helpr'; did you mean 'helper'"),
+        ({"my.cu": TWO_LAUNCHERS}, ["my.cu", "k", None, "a"], "not both"),
         ({"my.cu": AWKWARD_CU}, ["my.cu", "otter"], "did you mean 'other'"),
         ({"my.cu": AWKWARD_CU}, ["my.cu", "other<1>"], "takes 0 template arguments"),
         ({"my.ptx": ""}, ["my.ptx"], "draft from the .cu file"),

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from contract.compile import cache
 from contract.emulator import Program, Unsupported
 from contract.emulator.llvm import jit
 
@@ -126,12 +127,13 @@ def test_unrounded_pairs_are_fused_and_reported_unless_fusing_is_off():
 
 
 def test_object_code_is_reused_and_damaged_files_are_replaced(tmp_path, monkeypatch):
+    monkeypatch.setattr(cache, "cache_folder", lambda: tmp_path)
     body = "mul.lo.u32 r0, i, 3; st.global.b32 [out], r0;"
-    assert words_from(body, 3, cache_dir=tmp_path) == [0, 3, 6]
+    assert words_from(body, 3, cache=cache.cached) == [0, 3, 6]
     with monkeypatch.context() as patch:
         patch.delattr(jit, "_compile")
-        assert words_from(body, 3, cache_dir=tmp_path) == [0, 3, 6]
-    assert words_from(body.replace("i, 3", "i, 5"), 3, cache_dir=tmp_path) == [0, 5, 10]
+        assert words_from(body, 3, cache=cache.cached) == [0, 3, 6]
+    assert words_from(body.replace("i, 3", "i, 5"), 3, cache=cache.cached) == [0, 5, 10]
     for path in tmp_path.iterdir():
         path.write_bytes(path.read_bytes()[:-50])
-    assert words_from(body, 3, cache_dir=tmp_path) == [0, 3, 6]
+    assert words_from(body, 3, cache=cache.cached) == [0, 3, 6]

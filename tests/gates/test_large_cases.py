@@ -51,7 +51,7 @@ def test_large_cases_catch_narrow_offsets_and_one_bad_row(tmp_path, monkeypatch,
     )
     device = CpuDevice()
     device.is_gpu = True
-    workshop = Workshop(device, lambda launch: None)
+    workshop = Workshop(device, lambda launch, **_: None)
     checks = failures or ("bound", "exact", "repeat", "rows", "guards", "written", "wide")
     outcomes = [
         examine(workshop, kernel, check, case)
@@ -73,7 +73,7 @@ def test_one_forms_wide_outputs_are_dropped_before_the_other_form_runs(tmp_path,
     write_project(tmp_path, {"a": {}, "b": {"same_as": "a"}})
     device = CpuDevice()
     device.is_gpu = True
-    workshop = Workshop(device, lambda launch: None)
+    workshop = Workshop(device, lambda launch, **_: None)
     for kernel in load_contract(tmp_path / "contract.yaml").sets["demo"].kernels.values():
         (case,) = CHECKS["wide"].cases(kernel, 0)
         workshop.clear_for(case, 1)

@@ -1,19 +1,18 @@
 import struct
-from pathlib import Path
 
 import pytest
 
 from contract.compile.entries import Entry, Parameter
+from contract.devices.launch import Launch
 from contract.devices.limits import limit_broken
-from contract.errors import Location
 from contract.launchers.arguments import DoesNotFit, WrongArguments, pack_arguments
-from contract.launchers.launches import Launch, View
+from contract.launchers.views import View
 
 X = View("x", (4, 8), stride=32)
 
 
-def launch(*args, grid=(1, 1, 1), block=(1, 1, 1), shared=0):
-    return Launch("k", grid, block, shared, args, Location(Path("c.yaml"), 1))
+def launch(grid=(1, 1, 1), block=(1, 1, 1), shared=0):
+    return Launch("k", grid, block, shared)
 
 
 def entry(*parameters, registers=16, static_shared=0, max_threads=None):
@@ -21,7 +20,7 @@ def entry(*parameters, registers=16, static_shared=0, max_threads=None):
 
 
 def packed(value, kind, size):
-    return pack_arguments(launch(value), entry(Parameter(kind, size)), lambda view: 4096 + view.offset)[0]
+    return pack_arguments([value], (), "k", entry(Parameter(kind, size)), lambda view: 4096 + view.offset)[0]
 
 
 @pytest.mark.parametrize(

@@ -2,7 +2,8 @@ from pathlib import Path
 
 import pytest
 
-from contract.compile.code import describe_code
+from contract.compile.code import Code, describe_code
+from contract.compile.host_lines import host_lines
 from contract.compile.modules import build_module
 from contract.mutation.mutants import list_mutants, sampled
 from contract.spec.load import load_contract
@@ -83,6 +84,42 @@ def test_only_compiled_behaviour_is_changed(mutants):
         assert (
             "static_cast<float>" in mutant.text or mutant.file == Path(mutant.file.parent, "sums.cuh") or not mutant.new
         )
+
+
+HOST = """
+constexpr int kBlock = 64;
+void unused(int n) { go(n + 77); }
+torch::Tensor forward(torch::Tensor x, int n) {
+  TORCH_CHECK(x.size(0) > 88, "too few");
+  if (n < 88) throw std::runtime_error("small");
+  const torch::Tensor& same = x;
+  std::vector<int> sizes;
+  CUDA_CHECK(cudaMemsetAsync(p, 0, n * 4));
+  AT_DISPATCH_FLOATING_TYPES(x.scalar_type(), "forward", [&] {
+    k<scalar_t><<<n / 2, kBlock, 0, stream>>>(x.data_ptr<scalar_t>(), n - 1);
+    C10_CUDA_KERNEL_LAUNCH_CHECK();
+  });
+  return x;
+}
+PYBIND11_MODULE(NAME, m) {
+  m.def("run", [](torch::Tensor x) { return forward(x, 12); });
+  m.def("other", [](int n) { return n + 77; });
+}
+"""
+
+
+def test_host_code_is_changed_but_for_its_checks_and_brackets(tmp_path):
+    folder = write_project(tmp_path, files={"kernel.cu": HOST})
+    kernel = load_contract(folder / "contract.yaml").sets["demo"].kernels["scale"]
+    mutants = list_mutants({kernel: Code("", "", host_lines(kernel.source, ["run"]))})
+    changed = {mutant.lines[1].strip() for mutant in mutants}
+    for after in ("<<<n % 2,", "<<<kBlock, n / 2, 0", "n + 1)", "kBlock = 65", "n * 5", "forward(x, 13)"):
+        assert any(after in line for line in changed), after
+    for mutant in mutants:
+        old = mutant.original[mutant.start : mutant.end]
+        assert not any(word in mutant.lines[0] for word in ("77", "88", "same", "sizes")), mutant
+        assert not old.startswith(("<", ">", "&", "m.def", "C10_")), mutant
+        assert not (old == "0" and "<<<" in mutant.lines[0])
 
 
 def test_a_sample_follows_its_seed(mutants):

@@ -8,7 +8,7 @@ from contract.spec.load import load_contract
 from tests.support import ROOT
 
 if __name__ == "__main__":
-    workshop = Workshop(CudaDevice(choose_machine("cuda").arch, is_sanitized=True), lambda launch: None)
+    workshop = Workshop(CudaDevice(choose_machine("cuda").arch, is_sanitized=True), lambda launch, **_: None)
     kernels = [
         kernel for each in load_contract(ROOT / "contract.yaml").sets.values() for kernel in each.kernels.values()
     ]

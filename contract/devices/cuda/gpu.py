@@ -1,23 +1,26 @@
 """The cuda backend: launches through CuPy, each waited for, so that an error is blamed on the launch that made it."""
 
+import math
 import sys
 import weakref
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import cupy
 import numpy as np
 
+from contract.compile.entries import Entry
 from contract.compile.modules import Binary
+from contract.devices.allocations import Allocation
 from contract.devices.cuda.allowance import Allowance
 from contract.devices.cuda.buffers import MirroredBuffer, ResidentBuffer, banded_bytes
 from contract.devices.cuda.chores import Chores, load_cubin
 from contract.devices.device import Buffer, Conditions, Device, as_bytes
 from contract.devices.failures import ContextLost, LaunchRefused, Sighting
+from contract.devices.launch import Launch
 from contract.devices.racecheck import RaceLog
 from contract.errors import NoVerdict
-from contract.launchers.launches import Launch, View
 from contract.numerics.arrays import Array, on_device, to_host
 
 _CUDA_ERRORS = (cupy.cuda.driver.CUDADriverError, cupy.cuda.runtime.CUDARuntimeError)
@@ -26,10 +29,12 @@ _CUDA_ERRORS = (cupy.cuda.driver.CUDADriverError, cupy.cuda.runtime.CUDARuntimeE
 class CudaDevice(Device):
     is_gpu = True
     xp = cupy
+    most_allocated = math.inf
 
     def __init__(self, arch: str, *, is_sanitized: bool = False, race_log: Path | None = None) -> None:
         """compute-sanitizer knows only allocations, so under it each buffer is one, with no guards and no pool."""
-        self.arch, self._is_sanitized = arch, is_sanitized
+        super().__init__(arch)
+        self._is_sanitized = is_sanitized
         try:
             self._allowance = Allowance()
             cupy.cuda.set_allocator(None if is_sanitized else self._allowance)
@@ -46,33 +51,37 @@ class CudaDevice(Device):
             content if isinstance(content, int) else to_host(content), size, guard, is_bare=self._is_sanitized
         )
 
-    def address(self, buffers: Mapping[str, Any], view: View) -> int:
-        return buffers[view.buffer].pointer + view.offset
+    def place(self, name: str, buffer: Any) -> Allocation:
+        return self.allocations.add(Allocation(name, buffer.pointer, buffer.size, buffer), self.allocations.free_slot())
 
-    def prepare(self, module: Binary, entry: str) -> list[Sighting]:
+    def allocate(self, name: str, size: int, conditions: Conditions) -> Allocation:
+        buffer = self.buffer(conditions.fill, size, conditions.guard, large=not self._is_sanitized, read_only=False)
+        self.synchronize()  # the host code may use a stream that does not wait for the poison
+        return self.place(name, buffer)
+
+    def prepare(self, module: Binary, entry: Entry, name: str) -> list[Sighting]:
         if module not in self._loaded:
             try:
                 self._loaded[module] = load_cubin(module)
             except _CUDA_ERRORS as error:
-                raise LaunchRefused(f"the driver cannot load {entry}: {error}") from None
+                raise LaunchRefused(f"the driver cannot load {name}: {error}") from None
         return []
 
     def launch(
-        self,
-        module: Binary,
-        launch: Launch,
-        arguments: Sequence[bytes],
-        buffers: Mapping[str, Buffer],
-        conditions: Conditions,
+        self, module: Binary, entry: Entry, launch: Launch, arguments: Sequence[bytes], conditions: Conditions
     ) -> list[Sighting]:
         self.disturb(conditions)
-        self.enqueue(module, launch, arguments)
-        self._wait(launch)
-        uses_shared_memory = launch.shared or module.entries[launch.entry].static_shared
-        return self._races.races_in(launch) if self._races and uses_shared_memory else []
+        self.enqueue(module, entry, launch, arguments)
+        return self.finish(entry, launch)
 
-    def enqueue(self, module: Binary, launch: Launch, arguments: Sequence[bytes]) -> None:
-        """On the current stream."""
+    def finish(self, entry: Entry, launch: Launch) -> list[Sighting]:
+        self._wait(launch)
+        return self._races.races_in(launch) if self._races and (launch.shared or entry.static_shared) else []
+
+    def current_stream(self) -> int:
+        return cupy.cuda.get_current_stream().ptr
+
+    def enqueue(self, module: Binary, entry: Entry, launch: Launch, arguments: Sequence[bytes]) -> None:
         function = self._loaded[module][launch.entry]
         try:
             if launch.shared > function.max_dynamic_shared_size_bytes:

@@ -1,10 +1,7 @@
-"""Compiles IR to object code, keeps that on disk, and loads it into the process."""
+"""Compiles IR to object code, and loads it into the process."""
 
-import contextlib
 import hashlib
 import itertools
-import os
-import tempfile
 import threading
 from collections.abc import Callable
 from functools import cache
@@ -15,7 +12,9 @@ import llvmlite.binding as llvm
 
 from .builder import Routine, Unit
 
-_DIGEST_BYTES = 32
+Cache = Callable[[str, Callable[[], bytes]], bytes]
+"""Gives what it has under a key, or else makes and keeps it."""
+
 _lock = threading.RLock()  # LLVM's target machines and the table of routines are shared
 _library_numbers = itertools.count()
 _routines: dict[str, "Library"] = {}
@@ -32,7 +31,7 @@ class Library:
         self.address: int = self._resources[name]
 
 
-def load_routine(routine: Routine, cache_dir: Path | None) -> int:
+def load_routine(routine: Routine, store: Cache | None) -> int:
     """The address of a routine, which is fully optimised and stays loaded."""
 
     def build() -> bytes:
@@ -42,16 +41,16 @@ def load_routine(routine: Routine, cache_dir: Path | None) -> int:
 
     with _lock:
         if routine.name not in _routines:
-            _routines[routine.name] = Library(_cached(routine.name, build, cache_dir), routine.name, {})
+            _routines[routine.name] = Library(_cached(routine.name, build, store), routine.name, {})
         return _routines[routine.name].address
 
 
-def load_kernel(unit: Unit, name: str, cache_dir: Path | None) -> Library:
+def load_kernel(unit: Unit, name: str, store: Cache | None) -> Library:
     """The function of that name. NVRTC has optimised the kernel already, so few passes run."""
     text = str(unit)
     with _lock:
-        imports = {symbol: load_routine(routine, cache_dir) for symbol, routine in unit.imports.items()}
-        return Library(_cached(text, lambda: _compile(text, thorough=False), cache_dir), name, imports)
+        imports = {symbol: load_routine(routine, store) for symbol, routine in unit.imports.items()}
+        return Library(_cached(text, lambda: _compile(text, thorough=False), store), name, imports)
 
 
 @cache
@@ -103,20 +102,5 @@ def _toolchain() -> bytes:
     return digest.digest()
 
 
-def _cached(key: str, build: Callable[[], bytes], cache_dir: Path | None) -> bytes:
-    if cache_dir is None:
-        return build()
-    path = cache_dir / f"{hashlib.sha256(_toolchain() + key.encode()).hexdigest()}.o"
-    with contextlib.suppress(OSError):
-        stored = path.read_bytes()
-        # Damaged object code would crash the process, so each file starts with its own digest.
-        if hashlib.sha256(stored[_DIGEST_BYTES:]).digest() == stored[:_DIGEST_BYTES]:
-            return stored[_DIGEST_BYTES:]
-    object_code = build()
-    with contextlib.suppress(OSError):  # a cache that cannot be written only costs time
-        cache_dir.mkdir(parents=True, exist_ok=True)
-        descriptor, temporary = tempfile.mkstemp(dir=cache_dir, suffix=".partial")
-        with os.fdopen(descriptor, "wb") as file:
-            file.write(hashlib.sha256(object_code).digest() + object_code)
-        Path(temporary).replace(path)
-    return object_code
+def _cached(key: str, build: Callable[[], bytes], store: Cache | None) -> bytes:
+    return store(hashlib.sha256(_toolchain() + key.encode()).hexdigest(), build) if store else build()

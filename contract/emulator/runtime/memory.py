@@ -43,9 +43,16 @@ def locate_global(thread: Thread, address: int, access: int, used: int) -> int:
     machine = thread.machine
     region = machine.regions[address >> REGION_BITS & machine.region_mask]
     offset = address - region.start
-    if offset < 0 or offset > region.size - used or address & (access & SIZE_MASK) - 1:
+    if address & (access & SIZE_MASK) - 1:
         return refuse(thread, address, access)
-    return region.host + offset
+    if offset >= 0 and offset <= region.size - used:
+        return region.host + offset
+    # A table of pointers that PyTorch code has filled holds the buffers' host addresses.
+    for index in range(machine.region_mask + 1):
+        region = machine.regions[index]
+        if region.size > 0 and address >= region.host and address <= region.host + region.size - used:
+            return address
+    return refuse(thread, address, access)
 
 
 def find_segment(thread: Thread, address: int, access: int) -> Segment:

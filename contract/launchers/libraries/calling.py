@@ -1,19 +1,32 @@
-"""One call of a launcher with `arrays:`."""
+"""A Python function that is given a library's arrays, and launches what it likes."""
 
-from collections.abc import Mapping
+import contextlib
+import functools
+from collections.abc import Callable, Mapping
 from types import SimpleNamespace
 from typing import Any
 
-from contract.devices.device import Buffer, Conditions
-from contract.devices.failures import LaunchRefused
-from contract.errors import Refused
-from contract.launchers.launches import buffer_name, call_launcher, without_rows
+from contract.devices.failures import CannotRehearse, LaunchRefused
+from contract.devices.launch import Launch
+from contract.devices.session import Session
+from contract.errors import NoVerdict, Refused
+from contract.launchers.launcher import (
+    BoundSteps,
+    Build,
+    Launcher,
+    Step,
+    Values,
+    call_python,
+    launch_scalars,
+    without_rows,
+)
 from contract.launchers.libraries.arrays import Library
-from contract.launchers.libraries.loading import require_gpu_is_not_the_cause
+from contract.launchers.libraries.loading import load_library, require_gpu_is_not_the_cause
 from contract.launchers.libraries.results import WrongResult, store_results
+from contract.numerics.arrays import Array
 from contract.spec.functions import Function
-from contract.spec.model import Kernel
-from contract.spec.tensors import Tensor
+from contract.spec.model import Steps
+from contract.spec.tensors import Tensor, buffer_name
 
 LARGE_CALL_BYTES = 1 << 30
 
@@ -25,72 +38,137 @@ _DTYPES = {
 }  # fmt: skip
 """As a checkpoint loads them. Every other buffer is uint8."""
 
-
-def call_library(
-    kernel: Kernel, library: Library, values: Mapping[str, Any], buffers: Mapping[str, Buffer], conditions: Conditions
-) -> None:
-    if sum(buffer.data.size for buffer in buffers.values()) > LARGE_CALL_BYTES:
-        library.device.release()  # the library cannot allocate from the checker's pool
-    failure: Exception | None = None
-    try:
-        _call(kernel, library, values, buffers, conditions)
-    except (LaunchRefused, Refused, MemoryError) as error:
-        # A new exception, because this one's frames hold the launcher's tensors.
-        failure = _explained(error, library)
-    library.device.synchronize()  # first, since a library reports a crash as an ordinary exception
-    library.release()
-    if failure:
-        raise failure
+Caller = tuple[str, Callable[[], Any]]
+"""A name, and a function that returns what the user's does."""
 
 
-def enqueue_library(
-    kernel: Kernel, library: Library, values: Mapping[str, Any], buffers: Mapping[str, Buffer], *, with_setup: bool
-) -> None:
-    """A call on the current stream, with no waiting and no poison, for a kernel that `call_library` has run."""
-    assert isinstance(kernel.launch, Function)
-    arrays = {name: array_of(tensor, values, buffers, library) for name, tensor in kernel.tensors.items()}
-    if with_setup and isinstance(kernel.setup, Function):
-        call_launcher(kernel.setup, without_rows(kernel, {**values, **arrays}))
-    if (returned := call_launcher(kernel.launch, {**values, **arrays})) is not None:
-        store_results(library, returned, {name: arrays[name] for name in kernel.outputs})
+class ArrayLauncher(Launcher):
+    sees_launches = False
+    lends_arrays = True
+
+    @functools.cached_property
+    def library(self) -> Library:
+        return load_library(self.kernel, self.device)
+
+    def bind(self, session: Session, values: Values) -> BoundSteps:
+        kernel, returned = self.kernel, list[Any]()
+        self._load(session)
+        arrays = self._arrays(session, values)
+        offered = launch_scalars(kernel, values, session.conditions.arrangement) | arrays
+
+        def step(name: str, call: Callable[[], Any], *, gives_outputs: bool) -> Step:
+            def run() -> None:
+                with session.running(name), self._calling(session):
+                    result = call()
+                if gives_outputs:
+                    returned[:] = [result]
+
+            return name.removeprefix("the launcher ").rpartition(".py:")[2], run
+
+        def finish() -> None:
+            if returned and returned[0] is not None:
+                self._store(session, returned[0], {name: arrays[name] for name in kernel.outputs}, values)
+
+        setup = self._callers(session, kernel.setup, without_rows(kernel, offered))
+        launches = self._callers(session, kernel.launch, offered)
+        return BoundSteps(
+            [step(*each, gives_outputs=False) for each in setup],
+            [step(*each, gives_outputs=True) for each in launches],
+            finish,
+        )
+
+    def call(self, session: Session, values: Values) -> None:
+        library, device = self.library, session.device
+        if session.memory and sum(buffer.size for buffer in session.memory.buffers.values()) > LARGE_CALL_BYTES:
+            device.release()  # the library cannot allocate from the checker's pool
+        failure: Exception | None = None
+        try:
+            self._call_poisoned(session, values)
+        except (LaunchRefused, Refused, MemoryError) as error:
+            # A new exception, because this one's frames hold the launcher's tensors.
+            failure = self._explained(error)
+        with session.running(f"the launcher of {self.kernel.name}"):
+            device.synchronize()  # first, since a library reports a crash as an ordinary exception
+        library.release()
+        if failure:
+            raise failure
+
+    def rehearse(self, values: Values, target: str | None = None) -> list[Launch]:
+        raise CannotRehearse("a library makes its launches")
+
+    def build(self) -> Build:
+        return Build(f"{self.kernel.arrays} {self.library.module.__version__}")
+
+    def _call_poisoned(self, session: Session, values: Values) -> None:
+        steps = self.bind(session, values)
+        with self.library.poisoned(session.conditions.fill):
+            for _, step in steps.setup:
+                step()
+            session.device.disturb(session.conditions)
+            for _, step in steps.launches:
+                step()
+        with session.running(f"the launcher of {self.kernel.name}"):
+            session.device.synchronize()
+        steps.finish()
+
+    def _load(self, session: Session) -> None:
+        """Apart from the call, because the imports are too slow to be timed as part of a launch."""
+        _ = self.library
+        try:
+            for steps in (self.kernel.setup, self.kernel.launch):
+                if isinstance(steps, Function):
+                    steps.load()
+        except NoVerdict as error:
+            self._require_gpu_is_not_the_cause(error.__cause__)
+            raise
+
+    def _calling(self, session: Session) -> contextlib.AbstractContextManager[None]:
+        """What the user's code runs within."""
+        return contextlib.nullcontext()
+
+    def _arrays(self, session: Session, values: Values) -> dict[str, Any]:
+        assert session.memory is not None
+        buffers = session.memory.by_tensor()
+        return {name: array_of(t, values, buffers, self.library.array) for name, t in self.kernel.tensors.items()}
+
+    def _callers(self, session: Session, steps: Steps, offered: Values) -> list[Caller]:
+        if not isinstance(steps, Function):
+            return []
+        return [(f"the launcher {steps}", functools.partial(call_python, steps, offered))]
+
+    def _store(self, session: Session, returned: Any, outputs: dict[str, Any], values: Values) -> None:
+        kernel = self.kernel
+        try:
+            store_results(self.library, returned, outputs)
+        except WrongResult as error:
+            last = kernel.launch if isinstance(kernel.launch, Function) else kernel.calls[-1]
+            message = f"the {'launcher' if isinstance(last, Function) else 'function'} {last} returns {error}"
+            # Wrong at the first shape, it is a slip in the contract. Wrong only elsewhere, it is the kernel's fault.
+            if not kernel.is_control and {**kernel.shapes[0], **kernel.defaults}.items() <= values.items():
+                raise last.where.error(message) from None
+            raise LaunchRefused(message) from None
+
+    def _explained(self, error: Exception) -> Exception:
+        if not isinstance(error, LaunchRefused):
+            return Refused(str(error)) if isinstance(error, Refused) else MemoryError()
+        cause = error.__cause__
+        if isinstance(cause, MemoryError) or "OutOfMemory" in type(cause).__name__:
+            return MemoryError()
+        self._require_gpu_is_not_the_cause(cause)
+        return LaunchRefused(str(error))
+
+    def _require_gpu_is_not_the_cause(self, error: BaseException | None) -> None:
+        require_gpu_is_not_the_cause(error, self.device)
 
 
-def _call(
-    kernel: Kernel, library: Library, values: Mapping[str, Any], buffers: Mapping[str, Buffer], conditions: Conditions
-) -> None:
-    assert isinstance(kernel.launch, Function)
-    arrays = {name: array_of(tensor, values, buffers, library) for name, tensor in kernel.tensors.items()}
-    offered = {**values, **arrays}
-    with library.poisoned(conditions.fill):
-        if isinstance(kernel.setup, Function):
-            call_launcher(kernel.setup, without_rows(kernel, offered))
-        library.device.disturb(conditions)
-        returned = call_launcher(kernel.launch, offered)
-    library.device.synchronize()
-    try:
-        if returned is not None:
-            store_results(library, returned, {name: arrays[name] for name in kernel.outputs})
-    except WrongResult as error:
-        message = f"the launcher {kernel.launch} returns {error}"
-        # Wrong at the first shape, it is a slip in the contract. Wrong only elsewhere, it is the kernel's fault.
-        if not kernel.is_control and {**kernel.shapes[0], **kernel.defaults}.items() <= values.items():
-            raise kernel.launch.where.error(message) from None
-        raise LaunchRefused(message) from None
+class NumpyLauncher(ArrayLauncher):
+    uses_device = False
 
 
-def _explained(error: Exception, library: Library) -> Exception:
-    if not isinstance(error, LaunchRefused):
-        return Refused(str(error)) if isinstance(error, Refused) else MemoryError()
-    cause = error.__cause__
-    if isinstance(cause, MemoryError) or "OutOfMemory" in type(cause).__name__:
-        return MemoryError()
-    require_gpu_is_not_the_cause(cause, library.device)
-    return LaunchRefused(str(error))
-
-
-def array_of(tensor: Tensor, values: Mapping[str, Any], buffers: Mapping[str, Buffer], library: Library) -> Any:
+def array_of(tensor: Tensor, values: Values, buffers: Mapping[str, Array], make: Callable[..., Any]) -> Any:
+    """`make` takes bytes, a dtype and a shape."""
     shape, parts = tensor.shape(values), {}
     for name, part in tensor.format.layout(shape).items():
         dtype = _DTYPES.get(buffer_name(tensor.type, name), "uint8")
-        parts[name] = library.array(buffers[buffer_name(tensor.name, name)].data, dtype, part.shape)
+        parts[name] = make(buffers[buffer_name(tensor.name, name)], dtype, part.shape)
     return parts[""] if "" in parts else SimpleNamespace(shape=shape, **parts)

@@ -1,4 +1,4 @@
-"""Imports a kernel's library and launchers, and tells a launcher that lacks a GPU from one that is broken."""
+"""Imports a kernel's library, and tells a launcher that lacks a GPU from one that is broken."""
 
 import importlib
 import os
@@ -9,17 +9,18 @@ from pathlib import Path
 
 from contract.devices.device import Device
 from contract.devices.failures import CannotRun
-from contract.errors import NoVerdict
 from contract.launchers.libraries.arrays import LIBRARIES, Library
-from contract.spec.functions import Function
 from contract.spec.model import Kernel
 
 _GPU_PACKAGES = ("triton", "cupy", "cupyx")
 _ABOUT_A_GPU = re.compile(r"(?<![a-z])(?:(?:lib)?cuda|gpus?|nvidia)(?![a-z])|'CPU' backend|active drivers", re.I)
+_ABOUT_A_DRIVER = re.compile(
+    r"CUDA-capable|(CUDA|NVIDIA|active) driver|not (compiled|linked) with|libcuda|No CUDA GPUs"
+)
+"""Where PyTorch takes the cpu backend for a GPU, only code that goes round it can miss one."""
 
 
 def load_library(kernel: Kernel, device: Device) -> Library:
-    """Apart from the call, because the imports are too slow to be timed as part of a launch."""
     assert kernel.arrays is not None
     if kernel.arrays == "cupy" and not device.is_gpu:
         raise CannotRun("`arrays: cupy` needs the cuda backend")
@@ -29,18 +30,10 @@ def load_library(kernel: Kernel, device: Device) -> Library:
         raise kernel.where.error(f"`arrays: {kernel.arrays}` needs that package: {error}") from None
     if kernel.arrays == "torch" and device.is_gpu and not module.cuda.is_available():
         raise kernel.where.error("this PyTorch cannot use the GPU; install a CUDA build, or pass --backend cpu")
-    library = LIBRARIES[kernel.arrays](module, device)
-    try:
-        for launcher in (kernel.setup, kernel.launch):
-            if isinstance(launcher, Function):
-                launcher.load()
-    except NoVerdict as error:
-        require_gpu_is_not_the_cause(error.__cause__, device)
-        raise
-    return library
+    return LIBRARIES[kernel.arrays](module, device)
 
 
-def require_gpu_is_not_the_cause(error: BaseException | None, device: Device) -> None:
+def require_gpu_is_not_the_cause(error: BaseException | None, device: Device, *, is_emulated: bool = False) -> None:
     """A wrong guess here costs a verdict, and never gives a pass."""
     if error is None or device.is_gpu:
         return
@@ -50,7 +43,7 @@ def require_gpu_is_not_the_cause(error: BaseException | None, device: Device) ->
     lacks_package = isinstance(error, ImportError) and (error.name or "").partition(".")[0] in _GPU_PACKAGES
     # `assert x.is_cuda` says why only in its source line.
     assertion = (frames[-1].line or "") if frames and isinstance(error, AssertionError) else ""
-    if in_triton or lacks_package or _ABOUT_A_GPU.search(f"{error} {assertion}"):
+    if in_triton or lacks_package or (_ABOUT_A_DRIVER if is_emulated else _ABOUT_A_GPU).search(f"{error} {assertion}"):
         reason = str(error).partition("\n")[0] or assertion
         raise CannotRun(f"the launcher needs a GPU ({type(error).__name__}: {reason})") from None
 

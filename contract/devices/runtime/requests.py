@@ -1,0 +1,279 @@
+"""Answers what a user's host code asks of the CUDA runtime. Each request that the C++ files make is one method."""
+
+import atexit
+import contextlib
+import ctypes
+import functools
+import hashlib
+import struct
+import weakref
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from contract.compile.entries import Entry, find_entry
+from contract.compile.linking import demangled, plain_name
+from contract.compile.modules import Binary
+from contract.devices.cpu import CpuDevice
+from contract.devices.failures import CannotRehearse, CannotRun, LaunchRefused
+from contract.devices.launch import Launch
+from contract.devices.limits import DEFAULT_SHARED, MAX_THREADS, limit_broken, most_shared, resident_blocks
+from contract.devices.properties import name_of, properties_of
+from contract.devices.runtime.codes import ERROR_NAMES, FORWARD, INVALID_VALUE, STOP, SUCCESS, UNKNOWN
+from contract.devices.runtime.heap import Heap
+from contract.devices.runtime.operators import Operators
+from contract.devices.session import Session
+
+_HANDLER = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_char_p, ctypes.POINTER(ctypes.c_int64), ctypes.c_int)
+_COOPERATIVE, _CLUSTER = 1, 2
+
+
+@dataclass(eq=False)
+class Registered:
+    """A kernel or a variable, as a library has declared it to the runtime."""
+
+    module: Binary
+    symbol: str
+    size: int
+    """Of a variable, as is `data`."""
+    data: np.ndarray | None = None
+    opted_in: int | None = None
+    is_prepared: bool = False
+
+    @functools.cached_property
+    def name(self) -> str:
+        return plain_name(self.symbol)
+
+    @functools.cached_property
+    def entry(self) -> Entry:
+        entry = find_entry(self.module.compiled, self.symbol)
+        if entry is None:
+            raise CannotRun(f"{self.name} has no device code for this architecture")
+        return entry
+
+    @property
+    def most_shared(self) -> int:
+        return DEFAULT_SHARED - self.entry.static_shared if self.opted_in is None else self.opted_in
+
+
+@dataclass(eq=False)
+class Registrations:
+    """What one library declares as it is loaded."""
+
+    modules: dict[str, Binary]
+    """By the hash of their embedded code."""
+    by_handle: dict[int, Binary] = field(default_factory=dict)
+    symbols: list[Registered] = field(default_factory=list)
+    operators: Operators = field(default_factory=Operators)
+
+
+class Runtime:
+    def __init__(self, connection: ctypes.CDLL) -> None:
+        self.heap = Heap()
+        self.symbols: weakref.WeakValueDictionary[int, Registered] = weakref.WeakValueDictionary()
+        """By the address that stands for each in host code."""
+        self.loading: Registrations | None = None
+        self._session: Session | None = None
+        self._last_error = SUCCESS
+        self._starting: tuple[Registered, Launch, bool] | None = None
+        self._texts: dict[str, Any] = {}
+        self._handler = _HANDLER(self._handle)
+        slot = ctypes.c_void_p.in_dll(connection, "kernelgate_handler")
+        slot.value = ctypes.cast(self._handler, ctypes.c_void_p).value
+        atexit.register(setattr, slot, "value", None)  # static destructors run after Python has ended
+
+    @contextlib.contextmanager
+    def serving(self, session: Session) -> Iterator[None]:
+        """The first failure that a request met is raised here, whatever the host code made of it."""
+        outer, self._session, self._last_error = self._session, session, SUCCESS
+        try:
+            with session.raising_its_failure():
+                yield
+        finally:
+            self._session = outer
+
+    @property
+    def session(self) -> Session:
+        assert self._session is not None
+        return self._session
+
+    def _handle(self, name: bytes, words: Any, count: int) -> int:
+        request, arguments = name.decode(), words[:count]
+        # A destructor may free memory at any time, and no exception may pass through one, or through dlopen.
+        can_stop = request != "free" and self.loading is None
+        if self._session is None and request != "free":
+            return UNKNOWN
+        try:
+            if request in Heap.REQUESTS:
+                return self._noted(getattr(self.heap, request)(self._session, *arguments))
+            return getattr(self, request)(*arguments) or SUCCESS
+        except BaseException as error:
+            if self._session:
+                self._session.fail(error)
+            return STOP if can_stop else UNKNOWN
+
+    def _noted(self, error: int) -> int:
+        self._last_error = error if error > SUCCESS else self._last_error
+        return error
+
+    # Registration
+
+    def register_code(self, handle: int, fatbin: int) -> None:
+        assert self.loading is not None
+        header, body = struct.unpack("<6xHQ", ctypes.string_at(fatbin, 16))
+        if module := self.loading.modules.get(hashlib.sha256(ctypes.string_at(fatbin, header + body)).hexdigest()):
+            self.loading.by_handle[handle] = module
+
+    def register_kernel(self, handle: int, address: int, symbol: int, size: int = 0) -> None:
+        assert self.loading is not None
+        if module := self.loading.by_handle.get(handle):
+            self.loading.symbols.append(Registered(module, _text(symbol), size))
+            self.symbols[address] = self.loading.symbols[-1]
+
+    register_variable = register_kernel
+
+    def name_kernel(self, handle: int, address: int) -> None:
+        if address in self.symbols:
+            self.symbols[handle] = self.symbols[address]
+
+    def claim_operators(self, namespace: int) -> None:
+        if self.loading:
+            self.loading.operators.claim(_text(namespace))
+
+    def register_operators(self, library: int) -> None:
+        if self.loading:
+            self.loading.operators.libraries.append(library)
+
+    # Launches
+
+    def launch(self, address: int, sizes: int, shared: int, arguments: int, features: int, is_capturing: int) -> int:
+        session, kernel = self.session, self._registered(address)
+        x, y, z, *block = struct.unpack("<6I", ctypes.string_at(sizes, 24))
+        launch = Launch(kernel.name, (x, y, z), (block[0], block[1], block[2]), shared, most_shared=kernel.most_shared)
+        if session.device.is_gpu:
+            return self._start_on_gpu(kernel, launch, is_waited_for=session.waits and not is_capturing)
+        session.check(kernel.entry, launch)
+        if features & _COOPERATIVE:
+            self._require_resident(kernel.entry, launch)
+        if not isinstance(session.device, CpuDevice):
+            session.launch(kernel.module, kernel.entry, launch, ())
+            return SUCCESS
+        if features & _CLUSTER or (features & _COOPERATIVE and x * y * z > 1):
+            raise CannotRun(f"the blocks of {kernel.name} must run together, and the cpu backend runs one at a time")
+        session.prepare(kernel.module, kernel.entry, kernel.name, is_slow=not kernel.is_prepared)
+        kernel.is_prepared = True
+        parameters = kernel.entry.parameters
+        places = struct.unpack(f"<{len(parameters)}Q", ctypes.string_at(arguments, 8 * len(parameters)))
+        values = [ctypes.string_at(place, each.size) for place, each in zip(places, parameters, strict=True)]
+        session.launch(kernel.module, kernel.entry, launch, [session.device.with_device_addresses(v) for v in values])
+        return SUCCESS
+
+    def _start_on_gpu(self, kernel: Registered, launch: Launch, *, is_waited_for: bool) -> int:
+        # Under a competing load nothing is waited for, so that a missing wait between streams can show.
+        is_waited_for &= not self.session.conditions.schedule
+        if is_waited_for:
+            self.session.device.disturb(self.session.conditions)
+        self._starting = kernel, launch, is_waited_for
+        return FORWARD
+
+    def launched(self, error: int, text: int) -> None:
+        """On a GPU, the real runtime decides what is refused."""
+        assert self._starting is not None
+        session, (kernel, launch, is_waited_for) = self.session, self._starting
+        if error:
+            if is_waited_for:
+                session.device.synchronize()  # an earlier crash also shows as this launch's error
+            reason = limit_broken(launch, kernel.entry, session.device.arch)
+            raise LaunchRefused(f"{launch} was refused: {reason or _text(text)}")
+        if session.waits:
+            session.record.launches.append(launch)
+        if is_waited_for:
+            with session.running(str(launch)):
+                session.record.seen += session.device.finish(kernel.entry, launch)
+
+    def _require_resident(self, entry: Entry, launch: Launch) -> None:
+        (x, y, z), (a, b, c), arch = launch.grid, launch.block, self.session.device.arch
+        most = resident_blocks(entry, a * b * c, launch.shared, arch) * properties_of(arch)["multiProcessorCount"]
+        if x * y * z > most:
+            raise LaunchRefused(f"{launch} was refused: it is cooperative, and only {most:,} blocks fit at once")
+
+    def _registered(self, address: int) -> Registered:
+        if address not in self.symbols:
+            raise CannotRun("the host code uses a kernel or a symbol that none of its sources defines")
+        return self.symbols[address]
+
+    # Kernels
+
+    def opt_in(self, address: int, size: int) -> int:
+        kernel, device = self._registered(address), self.session.device
+        if not device.is_gpu and not 0 <= size <= most_shared(device.arch) - kernel.entry.static_shared:
+            return self.fail(INVALID_VALUE)
+        kernel.opted_in = size
+        return SUCCESS
+
+    def kernel_fact(self, address: int, fact: int) -> int:
+        kernel = self._registered(address)
+        entry, arch = kernel.entry, self.session.device.arch
+        fitting = (threads for threads in range(MAX_THREADS, 0, -32) if resident_blocks(entry, threads, 0, arch))
+        return {
+            "registers": entry.registers,
+            "static shared": entry.static_shared,
+            "most shared": kernel.most_shared,
+            "most threads": entry.max_threads or next(fitting, 0),
+        }[_text(fact)]
+
+    def occupancy(self, address: int, threads: int, shared: int) -> int:
+        kernel = self._registered(address)
+        fits = shared <= kernel.most_shared
+        return resident_blocks(kernel.entry, threads, shared, self.session.device.arch) if fits else 0
+
+    def variable(self, address: int, address_out: int, size_out: int) -> None:
+        variable = self._registered(address)
+        if variable.data is None:
+            variable.data = self.session.device.variable(variable.module, variable.symbol, variable.size)
+        data = variable.data
+        for out, value in ((address_out, self.heap.variable(variable.name, data)), (size_out, data.size)):
+            if out:
+                ctypes.c_uint64.from_address(out).value = value
+
+    # The device, and errors
+
+    def device_fact(self, name: int) -> int:
+        return properties_of(self.session.device.arch)[_text(name)]
+
+    def memory_type(self, pointer: int) -> int:
+        return self.heap.memory_type(self.session, pointer)
+
+    def device_name(self) -> int:
+        return self._c_text(name_of(self.session.device.arch))
+
+    def fail(self, error: int) -> int:
+        return self._noted(error)
+
+    def last_error(self, clears: int) -> int:
+        error, self._last_error = self._last_error, SUCCESS if clears else self._last_error
+        return error
+
+    def error_name(self, error: int) -> int:
+        return self._c_text(ERROR_NAMES.get(error, f"CUDA error {error}"))
+
+    def missing_attribute(self, attribute: int) -> None:
+        raise CannotRun(f"the cpu backend has no value for attribute {attribute} of cudaDeviceGetAttribute")
+
+    def missing(self, symbol: int) -> None:
+        name, device = demangled(_text(symbol)), self.session.device
+        if name == "__cudaInitModule":
+            name = "a __managed__ variable"
+        if not device.has_memory:
+            raise CannotRehearse(f"it uses {name}")
+        lacks = "no source or library defines it" if device.is_gpu else "neither the cpu backend nor a source has it"
+        raise CannotRun(f"the host code uses {name}, and {lacks}")
+
+    def _c_text(self, text: str) -> int:
+        return ctypes.addressof(self._texts.setdefault(text, ctypes.create_string_buffer(text.encode())))
+
+
+def _text(address: int) -> str:
+    return ctypes.string_at(address).decode(errors="replace")

@@ -1,0 +1,124 @@
+"""One call of a kernel on a device. Every kind of launcher allocates and launches through it."""
+
+import contextlib
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Protocol
+
+from contract.compile.entries import Entry
+from contract.compile.modules import Binary
+from contract.devices.allocations import Allocation
+from contract.devices.device import Conditions, Device
+from contract.devices.failures import LaunchRefused, Sighting
+from contract.devices.launch import Launch
+from contract.devices.limits import limit_broken
+from contract.devices.memory import Memory, buffer_sizes, placements
+from contract.spec.model import Kernel
+
+
+class Announce(Protocol):
+    """Told what is running, or None, so that a crash or a hang can be blamed on it."""
+
+    def __call__(self, what: str | None, /, *, restarts_clock: bool = True) -> None: ...
+
+
+@dataclass
+class Record:
+    """What a call did, also if it then failed."""
+
+    seen: list[Sighting] = field(default_factory=list)
+    launches: list[Launch] = field(default_factory=list)
+
+
+class Session:
+    """A context manager: the buffers have addresses until it is left."""
+
+    def __init__(
+        self,
+        device: Device,
+        announce: Announce,
+        memory: Memory | None = None,
+        conditions: Conditions = Conditions(),  # noqa: B008 (it is frozen)
+        record: Record | None = None,
+        *,
+        target: str | None = None,
+        waits: bool = True,
+    ) -> None:
+        """`target` is what a rehearsal for `limits` is about. Unless it `waits`, launches are only queued."""
+        self.device, self.memory, self.conditions, self.target, self.waits = device, memory, conditions, target, waits
+        self.record = record or Record()
+        self._announce = announce
+        self._running: list[str | None] = [None]
+        self._placed: dict[str, Allocation] = {}
+        self._failure: BaseException | None = None
+
+    def __enter__(self) -> "Session":
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def place_buffers(self, kernel: Kernel, values: Mapping[str, Any]) -> None:
+        """The memory's buffers or, in a rehearsal, only addresses for them."""
+        if self.memory:
+            self._placed = {name: self.device.place(name, buffer) for name, buffer in self.memory.buffers.items()}
+        else:
+            sizes = buffer_sizes(placements(kernel, values, self.conditions.arrangement))
+            self._placed = {name: self.device.allocate(name, size, self.conditions) for name, size in sizes.items()}
+
+    def close(self) -> None:
+        while self._placed:
+            self.device.allocations.remove(self._placed.popitem()[1])
+        self.device.allocations.end_call()
+
+    def address(self, buffer: str) -> int:
+        return self._placed[buffer].address
+
+    @contextlib.contextmanager
+    def running(self, what: str | None) -> Iterator[None]:
+        """None is for the checker's own work, such as a compile. Work within other work shares its time limit."""
+        if not self.waits:  # whoever waits for the queue says what is running
+            yield
+            return
+        outer = self._running[-1]
+        is_within = outer is not None and what is not None
+        self._running.append(what)
+        self._announce(what, restarts_clock=not is_within)
+        try:
+            yield
+        finally:
+            self._running.pop()
+            self._announce(outer, restarts_clock=not is_within)
+
+    def fail(self, error: BaseException) -> None:
+        """For a failure that has to pass through the user's code, which may swallow it or turn it into another."""
+        self._failure = self._failure or error
+
+    @contextlib.contextmanager
+    def raising_its_failure(self) -> Iterator[None]:
+        try:
+            yield
+        finally:
+            failure, self._failure = self._failure, None
+            if failure:
+                raise failure.with_traceback(None) from None
+
+    def check(self, entry: Entry, launch: Launch) -> None:
+        """Raises LaunchRefused if the target, or this device, would."""
+        if reason := limit_broken(launch, entry, self.target or self.device.arch):
+            raise LaunchRefused(f"{launch} {f'does not fit {self.target}' if self.target else 'was refused'}: {reason}")
+
+    def prepare(self, module: Binary, entry: Entry, name: str, *, is_slow: bool = True) -> None:
+        with self.running(None) if is_slow else contextlib.nullcontext():
+            self.record.seen += self.device.prepare(module, entry, name)
+
+    def launch(self, module: Binary, entry: Entry, launch: Launch, arguments: Sequence[bytes]) -> None:
+        """Of an entry that is prepared."""
+        self.check(entry, launch)
+        if not self.waits:
+            return self.device.enqueue(module, entry, launch, arguments)
+        self.record.launches.append(launch)
+        if not self.device.has_memory:
+            return
+        with self.running(str(launch)):
+            self.record.seen += self.device.launch(module, entry, launch, arguments, self.conditions)

@@ -1,0 +1,180 @@
+"""Launches of entries that the contract declares, or that a Python function lists with `module.launch`."""
+
+import contextlib
+import operator
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+from contract.compile.code import Code, describe_code
+from contract.compile.modules import Binary, UnknownEntry, build_module
+from contract.compile.nvrtc import CompileFailed
+from contract.devices.device import Device
+from contract.devices.dry import dry_device
+from contract.devices.failures import LaunchRefused
+from contract.devices.launch import Launch, Triple
+from contract.devices.session import Announce, Session
+from contract.errors import Location, Refused
+from contract.launchers.arguments import pack_arguments
+from contract.launchers.launcher import (
+    BoundSteps,
+    Build,
+    Launcher,
+    Step,
+    Values,
+    call_python,
+    launch_scalars,
+    without_rows,
+)
+from contract.launchers.views import View, views_of
+from contract.spec.functions import Function
+from contract.spec.model import Kernel, LaunchSpec, Steps, filled_in
+
+MAX_LAUNCHES = 1_000_000
+
+
+@dataclass(frozen=True)
+class PlannedLaunch(Launch):
+    args: tuple[Any, ...] = field(compare=False)
+    where: Location = field(compare=False)
+    texts: tuple[str, ...] = field(default=(), compare=False)
+    """The arguments as the contract writes them."""
+
+
+class Module:
+    """The `module` of a Python launcher. It records the launches, which run once the launcher has returned."""
+
+    def __init__(self, where: Location) -> None:
+        self._where = where
+        self.launches: list[PlannedLaunch] = []
+
+    def launch(self, entry: str, grid: Any, block: Any, args: Sequence[Any] = (), shared: int = 0) -> None:
+        if len(self.launches) >= MAX_LAUNCHES:
+            raise RuntimeError(f"more than {MAX_LAUNCHES:,} launches in one call")
+        arguments = tuple(args) if isinstance(args, tuple | list) else (args,)
+        self.launches.append(
+            PlannedLaunch(entry, _triple(grid), _triple(block), operator.index(shared), arguments, self._where)
+        )
+
+
+class DeclaredLauncher(Launcher):
+    plans_ahead = True
+    allocates = False
+
+    def __init__(self, kernel: Kernel, device: Device, announce: Announce, expected: Sequence[Values] = ()) -> None:
+        super().__init__(kernel, device, announce, expected)
+        self._entries: dict[str, Location] = {}
+        self._modules: dict[str, Binary | CompileFailed] = {}
+        for values in expected:
+            with contextlib.suppress(Refused, LaunchRefused):
+                self._plan(values)
+
+    def bind(self, session: Session, values: Values) -> BoundSteps:
+        """No launch runs unless all of them fit."""
+        setup, launches = self._plan(values, session.conditions.arrangement)
+        module = self._module()
+        session.place_buffers(self.kernel, values)
+
+        def address_of(view: View) -> int:
+            return session.address(view.buffer) + view.offset
+
+        def step(launch: PlannedLaunch) -> Step:
+            with self.blaming_arguments(launch.where, values):
+                arguments = pack_arguments(
+                    launch.args, launch.texts, launch.entry, module.entries[launch.entry], address_of
+                )
+            entry = self._module(session.target).entries[launch.entry]
+            session.check(entry, launch)
+            return launch.entry, partial(session.launch, module, entry, launch, arguments)
+
+        steps = BoundSteps([step(launch) for launch in setup], [step(launch) for launch in launches])
+        for name in dict.fromkeys(launch.entry for launch in (*setup, *launches)):
+            session.prepare(module, module.entries[name], name)
+        return steps
+
+    def rehearse(self, values: Values, target: str | None = None) -> list[Launch]:
+        with Session(dry_device(self.device.arch), self.announce, target=target) as session:
+            self.call(session, values)
+            return session.record.launches
+
+    def compile(self) -> None:
+        self._module()
+
+    def code(self) -> Code:
+        return describe_code(self._module())
+
+    def build(self) -> Build:
+        return Build(self.code().machine_code, tuple(sorted(self._entries)))
+
+    def include(self, entries: Sequence[str]) -> None:
+        self._add_entries(dict.fromkeys(entries, self.kernel.where))
+
+    def identity(self, values: Values) -> object:
+        assert self.kernel.source is not None
+        setup, launches = self._plan(values)
+        return self.kernel.source.fingerprint, [(launch, repr(launch.args)) for launch in (*setup, *launches)]
+
+    def _add_entries(self, entries: dict[str, Location]) -> None:
+        if entries.keys() - self._entries.keys():
+            self._entries = entries | self._entries
+            self._modules.clear()
+
+    def _module(self, arch: str | None = None) -> Binary:
+        assert self.kernel.source is not None
+        arch = arch or self.own_arch
+        if arch not in self._modules:
+            typed = arch == self.own_arch or any(e.symbol != name for name, e in self._module().entries.items())
+            try:
+                self._modules[arch] = build_module(self.kernel.source, list(self._entries), arch, typed=typed)
+            except UnknownEntry as error:
+                if not self.kernel.is_control and arch == self.own_arch:
+                    raise self._entries[error.name].error(str(error)) from None
+                self._modules[arch] = CompileFailed(str(error))
+            except CompileFailed as error:
+                self._modules[arch] = error
+        module = self._modules[arch]
+        if isinstance(module, CompileFailed):
+            raise module.with_traceback(None)
+        return module
+
+    def _plan(self, values: Values, arrangement: str = "") -> tuple[list[PlannedLaunch], list[PlannedLaunch]]:
+        """Those of `setup`, and those of `launch`. A launcher's `Refused` passes through."""
+        kernel = self.kernel
+        offered = launch_scalars(kernel, values, arrangement) | views_of(kernel, values, arrangement)
+        setup = self._launches(kernel.setup, without_rows(kernel, offered))
+        launches = self._launches(kernel.launch, offered)
+        self._add_entries({launch.entry: launch.where for launch in (*setup, *launches)})
+        return setup, launches
+
+    def _launches(self, steps: Steps, offered: Values) -> list[PlannedLaunch]:
+        if not isinstance(steps, Function):
+            return [_evaluated(spec, offered) for spec in steps if isinstance(spec, LaunchSpec)]
+        steps.load()
+        recorder = Module(steps.where)
+        self.announce(f"the launcher {steps}")
+        try:
+            call_python(steps, {**offered, "module": recorder})
+        finally:
+            self.announce(None)
+        return recorder.launches
+
+
+def _evaluated(spec: LaunchSpec, offered: Values) -> PlannedLaunch:
+    return PlannedLaunch(
+        entry=filled_in(spec.entry, offered),
+        grid=_triple([size.size(offered) for size in spec.grid]),
+        block=_triple([size.size(offered) for size in spec.block]),
+        shared=spec.shared.size(offered),
+        args=tuple(argument(offered) for argument in spec.args),
+        where=spec.where,
+        texts=tuple(argument.text for argument in spec.args),
+    )
+
+
+def _triple(sizes: Any) -> Triple:
+    given = [operator.index(size) for size in (sizes if isinstance(sizes, tuple | list) else [sizes])]
+    if not 1 <= len(given) <= 3:
+        raise ValueError(f"a grid or a block takes one to three sizes, not {len(given)}")
+    x, y, z = [*given, 1, 1][:3]
+    return x, y, z

@@ -1,0 +1,110 @@
+"""`launch: {call: ...}`: a C++ function that picks its own kernels, grids and shared memory."""
+
+import contextlib
+import functools
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+from contract.compile.code import Code
+from contract.devices.failures import CannotRehearse, LaunchRefused
+from contract.devices.launch import Launch
+from contract.devices.runtime.library import runtime
+from contract.devices.session import Session
+from contract.errors import Refused
+from contract.launchers.host.calls import Stream
+from contract.launchers.host.program import HostProgram
+from contract.launchers.host.rehearsals import rehearse_apart
+from contract.launchers.launcher import BoundSteps, Build, Launcher, Step, Values, launch_scalars, without_rows
+from contract.launchers.views import views_of
+from contract.spec.functions import Function
+from contract.spec.model import STREAM, CallSpec, Steps
+
+
+class HostLauncher(Launcher):
+    @functools.cached_property
+    def program(self) -> HostProgram:
+        return HostProgram(self.kernel, self.own_arch, self.expected, on_gpu=self.device.is_gpu)
+
+    def bind(self, session: Session, values: Values) -> BoundSteps:
+        kernel, arrangement = self.kernel, session.conditions.arrangement
+        offered = launch_scalars(kernel, values, arrangement) | views_of(kernel, values, arrangement)
+        self.program.expect(offered)
+        self._load_program(session)
+        session.place_buffers(kernel, values)
+
+        def step(name: str, call: Callable[[], Any]) -> Step:
+            def run() -> None:
+                with session.running(name), self._serving(session):
+                    call()
+
+            return name.removeprefix("the function "), run
+
+        setup = self._bound_calls(session, kernel.setup, without_rows(kernel, offered))
+        launches = self._bound_calls(session, kernel.launch, offered)
+        return BoundSteps([step(*each) for each in setup], [step(*each) for each in launches])
+
+    def call(self, session: Session, values: Values) -> None:
+        steps = self.bind(session, values)
+        try:
+            for _, step in steps.setup:
+                step()
+            session.device.disturb(session.conditions)
+            for _, step in steps.launches:
+                step()
+        finally:
+            with session.running(f"the launcher of {self.kernel.name}"):
+                session.device.synchronize()  # a crash also shows as an error of the function's next call
+        runtime().heap.inspect(session)
+
+    def rehearse(self, values: Values, target: str | None = None) -> list[Launch]:
+        return rehearse_apart(self, values, target)
+
+    def compile(self) -> None:
+        self.program.built()
+
+    def code(self) -> Code:
+        return self.program.code(self._root_words(), None if self.kernel.is_control else self._launched())
+
+    def build(self) -> Build:
+        entries = tuple(f"{count} {name}" for name, count in self.program.signatures)
+        return Build(self.program.code((), ()).machine_code, entries)
+
+    def include(self, entries: Sequence[str]) -> None:
+        pairs = [entry.split(" ", 1) for entry in entries]
+        self.program.include({(name, int(count)): self.kernel.where for count, name in pairs})
+
+    def _load_program(self, session: Session) -> None:
+        clear_error = self.program.load(session).functions.kernelgate_clear_error
+        with runtime().serving(session):
+            clear_error()
+
+    @contextlib.contextmanager
+    def _serving(self, session: Session) -> Iterator[None]:
+        runtime().heap.owner = self
+        with runtime().serving(session):
+            yield
+
+    def _bound_calls(self, session: Session, steps: Steps, offered: Values) -> list[tuple[str, Callable[[], Any]]]:
+        offered, bound = {STREAM: Stream(session.device.current_stream()), **offered}, []
+        for call in () if isinstance(steps, Function) else steps:
+            assert isinstance(call, CallSpec)
+            function, args = self.program.function(call, offered), [argument(offered) for argument in call.args]
+            with self.blaming_arguments(call.where, offered):
+                texts = [argument.text for argument in call.args]
+                run = function.bound(args, texts, lambda view: session.address(view.buffer) + view.offset)
+            bound.append((f"the function {function.name}", run))
+        return list(bound)
+
+    def _root_words(self) -> set[str]:
+        """The names, beyond its `call`s, by which the launcher may reach host code."""
+        return set()
+
+    def _launched(self) -> set[str] | None:
+        names: set[str] = set()
+        try:
+            for values in self.expected:
+                with contextlib.suppress(Refused, LaunchRefused):
+                    names |= {launch.entry for launch in self.rehearse(values)}
+        except CannotRehearse:
+            return None
+        return names

@@ -1,0 +1,96 @@
+"""Runs host code with no memory and no kernels, to learn its launches at any size and on any target.
+
+That happens in a process of its own for each architecture: what the code keeps between calls, in a static variable or
+in Python, must never reach a real run.
+"""
+
+import os
+import signal
+import socket
+import subprocess
+import sys
+import traceback
+from collections.abc import Sequence
+from multiprocessing.connection import Connection
+from typing import Any
+
+from contract.compile.nvrtc import CompileFailed
+from contract.devices.dry import dry_device
+from contract.devices.failures import CannotRehearse, CannotRun, Crashed, LaunchFailed
+from contract.devices.launch import Launch
+from contract.devices.session import Session
+from contract.errors import NoVerdict, Refused
+from contract.launchers.launcher import Launcher, Values
+from contract.memo import Memo
+
+_BOOT = "import sys; sys.path[:] = sys.argv[1:]; from contract.launchers.host.rehearsals import serve; serve()"
+
+
+class _Process:
+    def __init__(self) -> None:
+        ours, theirs = socket.socketpair()
+        self.connection = Connection(ours.detach())
+        with theirs:
+            self.process = subprocess.Popen(
+                [sys.executable, "-P", "-c", _BOOT, *map(os.path.abspath, sys.path)],
+                stdin=theirs.fileno(),
+                stdout=subprocess.DEVNULL,
+                env={**os.environ, "CUDA_VISIBLE_DEVICES": ""},
+            )
+
+
+_processes: dict[str, _Process] = {}
+
+
+def rehearse_apart(launcher: Launcher, values: Values, target: str | None) -> list[Launch]:
+    arch, running = target or launcher.own_arch, None
+    if arch not in _processes:
+        _processes[arch] = _Process()
+    apart = _processes[arch]
+    try:
+        apart.connection.send((type(launcher), launcher.kernel, launcher.expected, dict(values), arch, target))
+        while (message := apart.connection.recv())[0] == "running":
+            _, running, restarts_clock = message
+            launcher.announce(running, restarts_clock=restarts_clock)
+    except (EOFError, ConnectionError):
+        status = _processes.pop(arch).process.wait()
+        reason = signal.strsignal(-status) if status < 0 else f"exit status {status}"
+        if running is None:
+            raise NoVerdict(f"the process that rehearses {launcher.kernel.label} ended ({reason})") from None
+        raise Crashed(f"{running} crashed its process ({reason}), with no memory behind its device pointers") from None
+    finally:
+        launcher.announce(None)
+    if message[0] == "failed":
+        raise message[1]
+    return message[1]
+
+
+def serve() -> None:
+    connection = Connection(os.dup(0))
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    launchers: Memo[Launcher] = Memo(16, lambda launcher: 1)
+
+    def announce(what: str | None, /, *, restarts_clock: bool = True) -> None:
+        connection.send(("running", what, restarts_clock))
+
+    def rehearse(kind: Any, kernel: Any, expected: Sequence[Values], values: Values, arch: str, target: Any) -> Any:
+        device = dry_device(arch)
+        launcher = launchers.get(kernel) or launchers.put(kernel, kind(kernel, device, announce, expected))
+        with Session(device, announce, target=target) as session:
+            launcher.call(session, values)
+            return session.record.launches
+
+    while True:
+        try:
+            request = connection.recv()
+        except (EOFError, ConnectionError):
+            os._exit(0)
+        try:
+            connection.send(("launches", rehearse(*request)))
+        except CannotRun as error:
+            connection.send(("failed", CannotRehearse(str(error))))
+        except (LaunchFailed, Refused, NoVerdict, CompileFailed, CannotRehearse, MemoryError) as error:
+            connection.send(("failed", error))
+        except Exception:
+            failure = NoVerdict(f"Kernelgate itself failed; please report this.\n{traceback.format_exc()}")
+            connection.send(("failed", failure))

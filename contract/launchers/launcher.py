@@ -1,0 +1,131 @@
+"""The one interface to every way of calling a kernel."""
+
+import contextlib
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+from contract.compile.code import Code
+from contract.devices.device import Device
+from contract.devices.failures import LaunchRefused
+from contract.devices.launch import Launch
+from contract.devices.placement import stride_values
+from contract.devices.session import Announce, Session
+from contract.errors import Location, NoVerdict, Refused
+from contract.launchers.arguments import DoesNotFit, WrongArguments
+from contract.spec.functions import Function, user_traceback
+from contract.spec.model import Kernel
+from contract.spec.tensors import ROWS
+
+Values = Mapping[str, Any]
+Step = tuple[str, Callable[[], None]]
+
+
+@dataclass(frozen=True)
+class BoundSteps:
+    """A call, with its arguments worked out. Each step has a name, and runs on the session that it was bound to."""
+
+    setup: Sequence[Step]
+    launches: Sequence[Step]
+    finish: Callable[[], None] = lambda: None
+    """Copies what the launcher returned into the outputs."""
+
+
+@dataclass(frozen=True)
+class Build:
+    hash: str
+    """Of the machine code; for a library, whose code is its own, its name and version."""
+    entries: tuple[str, ...] = ()
+
+
+class StartAgain(BaseException):
+    """The launcher has learnt how it must be run, and needs fresh buffers. It passes through the user's code."""
+
+
+class Launcher(ABC):
+    """One kernel on one device. The class attributes say all that a check may know of its kind."""
+
+    uses_device: ClassVar[bool] = True
+    sees_launches: ClassVar[bool] = True
+    """Whether its launches pass through the session, and so can be held to the limits."""
+    plans_ahead: ClassVar[bool] = False
+    """Whether its launches are known, at little cost, before any of them runs."""
+    allocates: ClassVar[bool] = True
+    """Whether it may take memory and time of its own."""
+    lends_arrays: ClassVar[bool] = False
+    """Whether a library's code, which the emulator does not watch, can reach the buffers."""
+
+    def __init__(self, kernel: Kernel, device: Device, announce: Announce, expected: Sequence[Values] = ()) -> None:
+        """What is launched at the `expected` shapes is compiled together; anything else costs one more compile."""
+        self.kernel, self.device, self.announce, self.expected = kernel, device, announce, expected
+
+    @abstractmethod
+    def bind(self, session: Session, values: Values) -> BoundSteps:
+        """Does the slow work too, such as compiling."""
+
+    def call(self, session: Session, values: Values) -> None:
+        steps = self.bind(session, values)
+        for _, step in (*steps.setup, *steps.launches):
+            step()
+        steps.finish()
+
+    @abstractmethod
+    def rehearse(self, values: Values, target: str | None = None) -> list[Launch]:
+        """The launches at these dims and params. Raises LaunchRefused if the target, or this device, would."""
+
+    def compile(self) -> None:  # noqa: B027
+        """Raises CompileFailed if the source does not compile for this device."""
+
+    def code(self) -> Code:
+        """For a kernel with a source."""
+        raise NotImplementedError
+
+    @abstractmethod
+    def build(self) -> Build: ...
+
+    def include(self, entries: Sequence[str]) -> None:  # noqa: B027
+        """Makes the binary that of an earlier `build`, which may hold entries that no expected shape launches."""
+
+    def identity(self, values: Values) -> object:
+        """Equal for two kernels that are one and the same code, which cannot differ."""
+        kernel = self.kernel
+        return kernel.source and kernel.source.fingerprint, kernel.arrays, kernel.setup, kernel.launch, values
+
+    @property
+    def own_arch(self) -> str:
+        """A target such as sm_90a stands in for the device's sm_90, since the source needs its instructions."""
+        arch = self.device.arch
+        return next((target for target in self.kernel.targets if target[:-1] == arch and target[-1] in "af"), arch)
+
+    @contextlib.contextmanager
+    def blaming_arguments(self, where: Location, values: Values) -> Iterator[None]:
+        """A value that does not fit only at a derived shape is the kernel's fault. Anything else is the contract's."""
+        try:
+            yield
+        except WrongArguments as error:
+            is_declared = any(shape.items() <= values.items() for shape in self.kernel.shapes)
+            if self.kernel.is_control or (isinstance(error, DoesNotFit) and not is_declared):
+                raise LaunchRefused(str(error)) from None
+            raise where.error(str(error)) from None
+
+
+def launch_scalars(kernel: Kernel, values: Values, arrangement: str) -> dict[str, Any]:
+    """The dims and params, with `skip`, the live count and the strides, where `values` does not give them."""
+    usual = {name: -1 if name == "skip" else values.get(ROWS) for name in kernel.extra_scalars}
+    return {**usual, **stride_values(kernel, values, arrangement), **values}
+
+
+def without_rows(kernel: Kernel, offered: Values) -> dict[str, Any]:
+    """What `setup` is given."""
+    hidden = {ROWS, *(name for name, tensor in kernel.tensors.items() if ROWS in tensor.names)}
+    return {name: value for name, value in offered.items() if name not in hidden}
+
+
+def call_python(launcher: Function, offered: Values) -> Any:
+    try:
+        return launcher.call(offered)
+    except (Refused, NoVerdict):
+        raise
+    except (Exception, SystemExit) as error:
+        raise LaunchRefused(f"the launcher {launcher} raised:\n{user_traceback(error)}") from error
