@@ -10,6 +10,8 @@ from pathlib import Path
 import pytest
 import yaml
 
+from contract.compile import nvcc
+
 ROOT = Path(__file__).resolve().parent.parent
 COMMAND = [
     sys.executable,
@@ -18,6 +20,7 @@ COMMAND = [
     f"import sys; sys.path.append({str(ROOT)!r}); import contract.cli as c; c.main()",
 ]
 BACKENDS = ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)]
+needs_nvcc = pytest.mark.skipif(not nvcc.is_installed(), reason="needs nvcc and g++")
 
 SCALE_CU = """\
 extern "C" __global__ void scale(const float* x, const float* w, float* y, int n) {

@@ -32,7 +32,7 @@ template <class> __device__ char kg_probe;
 }
 """
 
-_ENTRY = re.compile(r"\.entry\s+([\w$]+)\s*(?:\((.*?)\))?([^{;]*)\{", re.S)
+_ENTRY = re.compile(r"\.entry\s+([\w$]+)\s*(?:\(([^)]*)\))?([^{;]*)\{", re.S)
 _PARAMETER = re.compile(r"\.param\b.*?\.([usbf])(\d+)\b[^\[]*(?:\[(\d+)\])?", re.S)
 _COMMENT = re.compile(r"//[^\n]*|/\*.*?\*/", re.S)
 

@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from tests.support import ROOT
+from tests.support import ROOT, needs_nvcc
 
 BLOCK = re.compile(r"^```(\w+)(?: (file|append)=(\S+))?\n(.*?)^```$", re.S | re.M)
 
@@ -25,6 +25,7 @@ def test_only_marked_text_may_be_left_out(shown, is_match):
     assert shows(shown, "a b\nc\nd\n") == is_match
 
 
+@needs_nvcc
 def test_each_command_prints_what_the_tutorial_shows(installed, tmp_path):
     for language, mode, name, text in BLOCK.findall((ROOT / "docs" / "tutorial.md").read_text()):
         if mode:

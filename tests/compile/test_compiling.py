@@ -1,8 +1,9 @@
 import os
+from unittest import mock
 
 import pytest
 
-from contract.compile import modules, nvrtc
+from contract.compile import modules, nvcc, nvrtc
 from contract.compile.entries import Parameter
 from contract.compile.modules import build_module
 from contract.devices import probe
@@ -108,7 +109,8 @@ COMMON = """
 
 def with_host_code(folder, body="", after=""):
     files = {"k.cu": WRITTEN_FOR_NVCC.replace("BODY", body).replace("AFTER", after), "common.h": COMMON}
-    return built(folder, files, "ops::k<float>")
+    with mock.patch.object(nvcc, "find_nvcc", lambda: None):
+        return built(folder, files, "ops::k<float>")
 
 
 def test_host_code_beside_a_kernel_is_left_out(tmp_path):

@@ -88,8 +88,8 @@ def runtime() -> Runtime:
 
 def load_own(*names: str, with_torch: bool = False, mode: int = ctypes.RTLD_LOCAL) -> ctypes.CDLL:
     """A library made of the runtime's own files."""
-    objects = compile_objects([_own(name) for name in names if "torch" not in name], "", with_torch=False)
-    objects += compile_objects([_own(name) for name in names if "torch" in name], "", with_torch=True)
+    objects = compile_objects([_own(name) for name in names if "torch" not in name], "the host", with_torch=False)
+    objects += compile_objects([_own(name) for name in names if "torch" in name], "the host", with_torch=True)
     with tempfile.NamedTemporaryFile(prefix="kernelgate-", suffix=".so") as file:
         file.write(link(objects, pytorch.libraries(on_gpu=False) if with_torch else ()).content)
         file.flush()

@@ -171,6 +171,17 @@ c10::Allocator* getCUDADeviceAllocator() { return &as_gpu; }
 
 }  // namespace at::cuda
 
+namespace at::accelerator {
+
+std::optional<c10::DeviceType> getAccelerator(bool) { return c10::kCUDA; }
+c10::DeviceIndex deviceCount() { return 1; }
+c10::DeviceIndex getDeviceIndex() { return 0; }
+void setDeviceIndex(c10::DeviceIndex) {}
+c10::Stream getCurrentStream(c10::DeviceIndex) { return stream_with(current_stream); }
+void synchronizeDevice(c10::DeviceIndex) {}
+
+}  // namespace at::accelerator
+
 // The stable ABI. Each returns 0 for success.
 extern "C" {
 
@@ -178,6 +189,14 @@ int32_t aoti_torch_get_current_cuda_stream(int32_t, void** stream) { return *str
 int32_t torch_set_current_cuda_stream(void* stream, int32_t) { return current_stream = (c10::StreamId)stream, 0; }
 int32_t torch_get_cuda_stream_from_pool(bool, int32_t, void** stream) { return *stream = (void*)16, 0; }
 int32_t torch_cuda_stream_synchronize(void*, int32_t) { return 0; }
+int32_t aoti_torch_get_current_device_index(int32_t* device) { return *device = 0, 0; }
+int32_t aoti_torch_get_current_stream(int32_t, int64_t** stream) { return *stream = new int64_t(current_stream), 0; }
+int32_t aoti_torch_stream_id(int64_t* stream, int64_t* id) { return *id = *stream, 0; }
+int32_t torch_stream_native_handle(int64_t* stream, int64_t* handle) { return *handle = *stream, 0; }
+int32_t aoti_torch_delete_stream(int64_t* stream) { return delete stream, 0; }
+int32_t aoti_torch_create_device_guard(int32_t, void** guard) { return *guard = &as_gpu, 0; }
+int32_t aoti_torch_device_guard_set_index(void*, int32_t) { return 0; }
+int32_t aoti_torch_delete_device_guard(void*) { return 0; }
 int32_t aoti_torch_create_cuda_guard(int32_t, void** guard) { return *guard = &as_gpu, 0; }
 int32_t aoti_torch_cuda_guard_set_index(void*, int32_t) { return 0; }
 int32_t aoti_torch_delete_cuda_guard(void*) { return 0; }

@@ -117,7 +117,7 @@ class HostProgram:
         names = [each.full_name for each in found if program.is_for_host(each)]
         if name.partition("<")[0].strip(" :") not in names:
             spelt = next((each for each in names if each.endswith(f"::{bare}")), None)
-            problem = f"write '{spelt}', with its namespace" if spelt else unknown("host function", bare, names)
+            problem = f"write '{spelt}', with its namespace" if spelt else unknown("host function", name, names)
             raise where.error(f"in {short_path(first.main)}: {problem}\n{place[2]}")
         raise where.error(
             f"'{name}' is not one function that takes {count} arguments. Give a template all its arguments, as in "

@@ -1,0 +1,203 @@
+# Other people's kernels, as they ship. Run download.py first; docs/upstream.md says what each run finds.
+version: 1
+sets:
+  freetoken:
+    kernels:
+      moe-vec:
+        source: sources/freetoken/gguf_kernel.cu
+        arrays: torch
+        reference: references.py:q4_0_experts
+        inputs:
+          x: bf16[rows, k]
+          w: q4_0[experts, n, k]
+          ids: i32[rows, slots] = route(experts)
+        outputs:
+          y: bf16[rows * slots, n]
+        params: {q4_0: 2} # ggml's number for the type
+        launch: {call: ggml_moe_a8_vec, args: "x, w, ids, slots, q4_0, n, rows"}
+        shapes:
+          - {rows: 5, slots: 8, experts: 12, n: 6, k: 256}
+        served:
+          - {rows: 16, slots: 8, experts: 128, n: 1536, k: 2048}
+        dims:
+          n: {max: 8192}
+          k: {tile: 512, step: 32, max: 8192}
+    controls:
+      launcher-drops-a-token:
+        of: moe-vec
+        expect: bound
+        replace:
+          "const int num_blocks_y = std::min(ky, off + MAX_BLOCK_SIZE) - off;":
+            "const int num_blocks_y = std::max(std::min(ky, off + MAX_BLOCK_SIZE) - off - 1, 1);"
+
+  llama-cpp:
+    kernels:
+      mmvq:
+        source:
+          - llama_cpp/experts.cu
+          - sources/llama-cpp-python/src/ggml-cuda/mmvq.cu
+          - sources/llama-cpp-python/src/ggml-cuda/quantize.cu
+          - sources/llama-cpp-python/src/ggml.c
+          - sources/llama-cpp-python/src/ggml-quants.c
+        include: [llama_cpp, sources/llama-cpp-python/include, sources/llama-cpp-python/src]
+        defines: {_GNU_SOURCE: 1, NDEBUG: 1}
+        flags: [-use_fast_math] # as its CMake build has
+        reference: references.py:q8_0_experts
+        inputs:
+          x: f32[rows, k]
+          up: q8_0[experts, n, k]
+          gate: q8_0[experts, n, k]
+          bias: f32[experts, n]
+          ids: i32[rows, slots] = route(experts)
+        outputs:
+          y: f32[rows, slots, n]
+        params: {gated: [true, false], biased: [true, false]}
+        launch:
+          call: experts
+          args: y, x, up, gate if gated else None, bias if biased else None, ids, rows, slots, experts, n, k, stream
+        shapes:
+          - {rows: 5, slots: 2, experts: 6, n: 8, k: 256}
+        served:
+          - {rows: 8, slots: 8, experts: 128, n: 768, k: 2048}
+        dims:
+          rows: {max: 8} # past that, llama.cpp takes another path
+          n: {tile: 4, max: 8192}
+          k: {tile: 1024, step: 32, max: 8192}
+    controls:
+      several-tokens-lose-the-fusion:
+        of: mmvq
+        expect: bound
+        replace:
+          "vx, vy, ids, fusion, dst, ncols_x, nchannels_y_fd, nrows_x,": "vx, vy, ids, {}, dst, ncols_x, nchannels_y_fd, nrows_x,"
+
+  vllm:
+    kernels:
+      fused-add-rms-norm:
+        source: sources/vllm/layernorm_kernels.cu
+        include: [sources/vllm]
+        arrays: torch
+        reference: references.py:fused_add_rms_norm
+        inputs:
+          x: bf16[rows, n]
+          residual: bf16[rows, n]
+          w: bf16[n]
+        outputs:
+          x: bf16[rows, n]
+          residual: bf16[rows, n]
+        params: {eps: 1e-6, weighted: [true, false]}
+        launch: {call: fused_add_rms_norm, args: "x, residual, w if weighted else None, eps"}
+        shapes:
+          - {rows: 4, n: 2560}
+        served:
+          - {rows: 4096, n: 4096}
+        dims:
+          n: {tile: 1024, max: 16384}
+      silu-and-mul:
+        source: sources/vllm/activation_kernels.cu
+        include: [sources/vllm]
+        arrays: torch
+        reference: references.py:silu_and_mul
+        inputs:
+          x: bf16[rows, 2 * n]
+        outputs:
+          y: bf16[rows, n]
+        launch: {call: silu_and_mul, args: "y, x"}
+        shapes:
+          - {rows: 6, n: 96}
+        served:
+          - {rows: 4096, n: 14336}
+        dims:
+          n: {tile: 1024, max: 28672}
+      fp8-per-token:
+        source: sources/vllm/quantization/w8a8/fp8/common.cu
+        include: [sources/vllm]
+        defines: {ENABLE_FP8: 1}
+        arrays: torch
+        reference: references.py:fp8_per_token
+        inputs:
+          x: bf16[rows, n]
+        outputs:
+          y: e4m3[rows, n]
+          scales: f32[rows, 1]
+        launch: {call: dynamic_per_token_scaled_fp8_quant, args: "y, x, scales, None"}
+        shapes:
+          - {rows: 6, n: 320}
+        served:
+          - {rows: 4096, n: 7168}
+        dims:
+          n: {tile: 256, max: 16384}
+      topk-softmax:
+        source: sources/vllm/moe/topk_softmax_kernels.cu
+        include: [sources/vllm]
+        arrays: torch
+        reference: references.py:topk_softmax
+        inputs:
+          logits: f32[rows, experts]
+        outputs:
+          weights: f32[rows, slots]
+          ids: i32[rows, slots]
+        scratch:
+          positions: i32[rows, slots] # each holds its own place in the batch, so it is not a row's result
+        params: {renormalize: [false, true]}
+        launch: {call: topk_softmax, args: "weights, ids, positions, logits, renormalize, None, None"}
+        require: [slots <= experts]
+        shapes:
+          - {rows: 9, experts: 64, slots: 4}
+          - {rows: 9, experts: 60, slots: 4}
+        served:
+          - {rows: 4096, experts: 128, slots: 8}
+        dims:
+          experts: {tile: 64, max: 512}
+    controls:
+      norm-ignores-the-weight:
+        of: fused-add-rms-norm
+        expect: bound
+        replace: {"has_weight = weight.has_value();\n  if (has_weight) {": "has_weight = false;\n  if (has_weight) {"}
+      activation-swaps-the-halves:
+        of: silu-and-mul
+        expect: bound
+        replace:
+          "vllm::packed_silu_kernel,\n                                true, false,": "vllm::packed_silu_kernel, false, false,"
+      quantizer-grid-stops-at-4:
+        of: fp8-per-token
+        expect: bound
+        replace:
+          "const int block_size = 256;\n  dim3 grid(num_tokens);\n  dim3 block(std::min(hidden_size, block_size));":
+            "dim3 grid(std::min(num_tokens, 4));\n  dim3 block(std::min(hidden_size, 256));"
+      64-experts-taken-for-32:
+        of: topk-softmax
+        expect: bound
+        replace: {"LAUNCH_TOPK(64,": "LAUNCH_TOPK(32,"}
+
+  causal-conv1d:
+    kernels:
+      forward:
+        source:
+          - sources/causal-conv1d/causal_conv1d.cpp
+          - sources/causal-conv1d/causal_conv1d_fwd.cu
+          - sources/causal-conv1d/causal_conv1d_update.cu
+        flags: [--use_fast_math] # as its setup.py has
+        arrays: torch
+        reference: references.py:causal_conv1d
+        inputs:
+          x: bf16[rows, channels, length]
+          w: f32[channels, width]
+          bias: f32[channels]
+        outputs:
+          y: bf16[rows, channels, length]
+        params: {silu: [true, false], channels_last: [false, true]}
+        launch: launchers.py:causal_conv1d
+        require: [not channels_last or channels % 8 == 0]
+        shapes:
+          - {rows: 3, channels: 8, length: 40, width: 4}
+        served:
+          - {rows: 8, channels: 4096, length: 2048, width: 4}
+        dims:
+          channels: {max: 16384}
+          length: {tile: 1024, max: 4096}
+          width: {min: 2, max: 4}
+    controls:
+      width-3-takes-2:
+        of: forward
+        expect: bound
+        replace: {"causal_conv1d_fwd_launch<128, 3,": "causal_conv1d_fwd_launch<128, 2,"}

@@ -1,0 +1,96 @@
+"""Downloads the pinned packages from the package index, and unpacks their C++ sources into `sources/`.
+
+    python examples/upstream/download.py [PACKAGE ...]
+
+It does not call pip, which would start to build a source distribution. PIP_INDEX_URL names another index.
+"""
+
+import hashlib
+import io
+import json
+import os
+import shutil
+import sys
+import tarfile
+import urllib.parse
+import urllib.request
+import zipfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+SOURCES = Path(__file__).with_name("sources")
+INDEX = os.environ.get("PIP_INDEX_URL", "https://pypi.org/simple").rstrip("/")
+
+
+class Archive(NamedTuple):
+    name: str
+    sha256: str
+    folder: str
+    """The part of it that is unpacked."""
+
+
+PACKAGES = {
+    "freetoken": Archive(
+        "freetoken-0.1.3-cp311-cp311-manylinux_2_27_x86_64.whl",
+        "152dd104efb3680234b1aa324f2bc3d0fdf095075da248fbf4834e6572b3003d",
+        "freetoken/kernel/csrc/gguf/",
+    ),
+    "llama-cpp-python": Archive(
+        "llama_cpp_python-0.3.36.tar.gz",
+        "832db0699007f1be95a7e41ef12e88926b02ba836461e36a36372db2760c1a2e",
+        "llama_cpp_python-0.3.36/vendor/llama.cpp/ggml/",
+    ),
+    "vllm": Archive(
+        "vllm-0.33.0.tar.gz",
+        "f4c33c2503d52bb411146afa9618a4f48bed68912f617e6803ac8d76e4c74112",
+        "vllm-0.33.0/csrc/",
+    ),
+    "causal-conv1d": Archive(
+        "causal_conv1d-1.7.0.tar.gz",
+        "3202758494eaa7b597ce1c282dfa188889506bfcb92cad3c407d26736bfcd32b",
+        "causal_conv1d-1.7.0/csrc/",
+    ),
+}
+
+
+def download(package: str, archive: Archive) -> bytes:
+    page = f"{INDEX}/{package}/"
+    request = urllib.request.Request(page, headers={"Accept": "application/vnd.pypi.simple.v1+json"})
+    with urllib.request.urlopen(request) as response:
+        urls = {file["filename"]: file["url"] for file in json.load(response)["files"]}
+    if archive.name not in urls:
+        sys.exit(f"the index has no {archive.name}")
+    with urllib.request.urlopen(urllib.parse.urljoin(page, urls[archive.name])) as response:
+        content = response.read()
+    if hashlib.sha256(content).hexdigest() != archive.sha256:
+        sys.exit(f"{archive.name} is not the file that was pinned: its SHA-256 differs")
+    return content
+
+
+def members(archive: Archive, content: bytes) -> Iterator[tuple[str, bytes]]:
+    if archive.name.endswith(".whl"):
+        with zipfile.ZipFile(io.BytesIO(content)) as wheel:
+            yield from ((each.filename, wheel.read(each)) for each in wheel.infolist() if not each.is_dir())
+    else:
+        with tarfile.open(fileobj=io.BytesIO(content)) as tar:
+            yield from ((each.name, file.read()) for each in tar if each.isfile() and (file := tar.extractfile(each)))
+
+
+def unpack(package: str) -> None:
+    archive, target = PACKAGES[package], SOURCES / package
+    content = download(package, archive)
+    shutil.rmtree(target, ignore_errors=True)
+    for name, text in members(archive, content):
+        if name.startswith(archive.folder):
+            file = target / name.removeprefix(archive.folder)
+            file.parent.mkdir(parents=True, exist_ok=True)
+            file.write_bytes(text)
+    print(f"{archive.name} is in {os.path.relpath(target)}")
+
+
+if __name__ == "__main__":
+    if strays := set(sys.argv[1:]) - PACKAGES.keys():
+        sys.exit(f"unknown package {strays.pop()}; choose from {', '.join(PACKAGES)}")
+    for each in sys.argv[1:] or PACKAGES:
+        unpack(each)

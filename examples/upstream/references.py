@@ -1,0 +1,67 @@
+"""What each upstream kernel is meant to compute, with the places where it rounds."""
+
+import numpy as np
+
+from contract import rounded, routed_dot, sigmoid, top_k
+
+FP8_MAX = 448
+
+
+def quantized(x):
+    """ggml's Q8_1: the values that it decodes to, and each block's sum."""
+    blocks = x.reshape(len(x), -1, 32)
+    d = np.abs(blocks).max(-1, keepdims=True) / 127
+    ratio = np.where(d > 0, blocks / d, 0)
+    q = np.sign(ratio) * np.floor(np.abs(ratio) + 0.5)
+    return (rounded(d, "f16") * q).reshape(x.shape), rounded(blocks.sum(-1), "f16")
+
+
+def q4_0_experts(x, w, ids, n):
+    """The offset of 8 is taken off through the block's sum, which is that of x before it was quantized."""
+    values, sums = quantized(x)
+    y = routed_dot(values, np.repeat(w.d, 32, -1) * w.q, ids) - 8 * routed_dot(sums, w.d, ids)
+    return y.reshape(-1, n)
+
+
+def q8_0_experts(x, up, gate, bias, ids, gated, biased):
+    values, _ = quantized(x)
+    y = routed_dot(values, up, ids)
+    if biased:
+        y = y + bias[ids]
+    if gated:
+        g = routed_dot(values, gate, ids)
+        y = y * (g * sigmoid(g))
+    return y
+
+
+def fused_add_rms_norm(x, residual, w, eps, weighted):
+    total = rounded(x + residual, "bf16")
+    y = total / np.sqrt((total * total).mean(-1, keepdims=True) + eps)
+    return y * w if weighted else y, total
+
+
+def silu_and_mul(x, n):
+    gate, up = x[:, :n], x[:, n:]
+    return rounded(gate * sigmoid(gate), "bf16") * up
+
+
+def fp8_per_token(x):
+    scales = np.maximum(np.abs(x).max(-1, keepdims=True) / FP8_MAX, 1 / (FP8_MAX * 512))
+    return np.clip(x / scales, -FP8_MAX, FP8_MAX), scales
+
+
+def topk_softmax(logits, slots, renormalize):
+    """It ranks the probabilities, so logits whose probabilities both round to zero are tied."""
+    e = np.exp(logits - logits.max(-1, keepdims=True))
+    p = e / e.sum(-1, keepdims=True)
+    weights = np.sort(p, axis=-1)[:, ::-1][:, :slots]
+    if renormalize:
+        weights = weights / weights.sum(-1, keepdims=True)
+    return weights, top_k(p, slots, ordered=True)
+
+
+def causal_conv1d(x, w, bias, width, length, silu):
+    padded = np.pad(x, ((0, 0), (0, 0), (width - 1, 0)))
+    terms = np.stack([w[:, tap, None] * padded[..., tap : tap + length] for tap in range(width)], axis=-1)
+    y = terms.sum(-1) + bias[:, None]
+    return y * sigmoid(y) if silu else y
