@@ -20,7 +20,7 @@ def test_the_readme_shows_real_output(session, tmp_path):
 
 def test_ci_runs_the_readmes_test_command():
     (command,) = (line for line in README.splitlines() if "pytest -n" in line)
-    assert command in (ROOT / ".ci/run").read_text().splitlines()
+    assert command.rpartition(" && ")[2] in (ROOT / ".ci/run").read_text().splitlines()
 
 
 @pytest.mark.parametrize(

@@ -82,10 +82,15 @@ def demangled(symbol: str) -> str:
 
 def plain_name(symbol: str) -> str:
     """A function's name with its namespaces and template arguments, but no result and no parameters."""
-    text, depth, start = demangled(symbol).replace("(anonymous namespace)::", ""), 0, 0
-    for at, letter in enumerate(text):
-        if depth == 0 and letter == "(":
-            return text[start:at]
-        start = at + 1 if depth == 0 and letter == " " else start
-        depth += (letter in "<(") - (letter in ">)")
-    return text
+    text = re.sub(r"\(anonymous namespace\)::|_INTERNAL_\w+::", "", demangled(symbol))
+    parentheses = angles = 0
+    end = len(text)
+    # From the right, since a result such as enable_if<(n > 0)> can hold anything.
+    for at in reversed(range(len(text))):
+        parentheses += (text[at] == ")") - (text[at] == "(")
+        if parentheses == 0:
+            angles += (text[at] == ">") - (text[at] == "<")
+            end = at if text[at] == "(" and angles == 0 else end
+            if text[at] == " " and angles == 0:
+                return text[at + 1 : end]
+    return text[:end]

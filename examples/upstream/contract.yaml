@@ -22,6 +22,9 @@ sets:
         dims:
           n: {max: 8192}
           k: {tile: 512, step: 32, max: 8192}
+        known:
+          over_cap: The launcher puts every routed row on grid z, and ignores the refusal. From 65,536 on, y is all zeros.
+          wide: The same launch is refused.
     controls:
       launcher-drops-a-token:
         of: moe-vec
@@ -59,11 +62,29 @@ sets:
           - {rows: 5, slots: 2, experts: 6, n: 8, k: 256}
         served:
           - {rows: 8, slots: 8, experts: 128, n: 768, k: 2048}
-        dims:
+        dims: &mmvq-dims
           rows: {max: 8} # past that, llama.cpp takes another path
-          n: {tile: 4, max: 8192}
+          n: {tile: 4, step: 4, max: 8192} # other widths are faulty: see below
           k: {tile: 1024, step: 32, max: 8192}
+        known:
+          nonfinite: The quantizer takes its maximum with fmaxf and casts NaN to 0, so a NaN in x gives a finite y.
+          rows: One token has a kernel of its own, which sums in another order.
+      mmvq-any-width:
+        like: mmvq
+        served: []
+        dims: {<<: *mmvq-dims, rows: {min: 2, max: 8}, n: {tile: 4, max: 8192}}
+        known:
+          nonfinite: As for mmvq.
+          guards: A block takes two rows of weights, so at an odd width the last reads a row past the end.
     controls:
+      # A real fault, with no edit. At one token a block takes four rows and compares them with slots * n, not with n.
+      # It then races with the next slot's block, so only `guards` fails on every run, and `known` cannot record it.
+      one-token-of-any-width:
+        of: mmvq
+        expect: guards
+        served: []
+        shapes: [{rows: 1, slots: 2, experts: 6, n: 1, k: 32}]
+        dims: {rows: {max: 1}}
       several-tokens-lose-the-fusion:
         of: mmvq
         expect: bound
@@ -92,6 +113,8 @@ sets:
           - {rows: 4096, n: 4096}
         dims:
           n: {tile: 1024, max: 16384}
+        known:
+          rows: From 256 tokens on a block has 256 threads, not 1,024, and sums in another order. VLLM_BATCH_INVARIANT=1 keeps 1,024.
       silu-and-mul:
         source: sources/vllm/activation_kernels.cu
         include: [sources/vllm]
@@ -126,6 +149,8 @@ sets:
           - {rows: 4096, n: 7168}
         dims:
           n: {tile: 256, max: 16384}
+        known:
+          nonfinite: fmaxf and fminf drop a NaN, so it is stored as 448 and its row gets a finite scale.
       topk-softmax:
         source: sources/vllm/moe/topk_softmax_kernels.cu
         include: [sources/vllm]
@@ -148,6 +173,8 @@ sets:
           - {rows: 4096, experts: 128, slots: 8}
         dims:
           experts: {tile: 64, max: 512}
+        known:
+          wide: A row's offset, thread_row * ELTS_PER_ROW, is an int, and wraps past 2^31 logits.
     controls:
       norm-ignores-the-weight:
         of: fused-add-rms-norm
@@ -196,6 +223,8 @@ sets:
           channels: {max: 16384}
           length: {tile: 1024, max: 4096}
           width: {min: 2, max: 4}
+        known:
+          wide: Strides are 32-bit unsigned, so a sequence's offset wraps past 2^32 elements.
     controls:
       width-3-takes-2:
         of: forward

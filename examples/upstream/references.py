@@ -51,12 +51,13 @@ def fp8_per_token(x):
 
 
 def topk_softmax(logits, slots, renormalize):
-    """It ranks the probabilities, so logits whose probabilities both round to zero are tied."""
+    """It ranks the probabilities, so logits that both round to zero are tied. By design, NaN becomes zero."""
     e = np.exp(logits - logits.max(-1, keepdims=True))
-    p = e / e.sum(-1, keepdims=True)
+    p = np.nan_to_num(e / e.sum(-1, keepdims=True), nan=0, posinf=0)
     weights = np.sort(p, axis=-1)[:, ::-1][:, :slots]
     if renormalize:
-        weights = weights / weights.sum(-1, keepdims=True)
+        total = weights.sum(-1, keepdims=True)
+        weights = weights / np.where(total > 0, total, 1)
     return weights, top_k(p, slots, ordered=True)
 
 

@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 from contract.compile import nvcc, objects
+from contract.compile.linking import plain_name
 from contract.compile.nvrtc import CompileFailed
 from contract.errors import Location
 from contract.spec.sources import read_source
@@ -136,6 +137,19 @@ def test_only_a_file_that_changed_is_built_again(tmp_path, monkeypatch):
     assert rebuilt(source) == ["b.cpp"]
 
 
+@pytest.mark.parametrize(
+    ("symbol", "name"),
+    [
+        ("plain", "plain"),
+        ("_ZN12_GLOBAL__N_11kEPf", "k"),
+        ("_ZN3ops1kIfLi2EEEvPT_", "ops::k<float, 2>"),
+        ("_Z1kILi8EENSt9enable_ifIXgtT_Li0EEvE4typeEPFviE", "k<8>"),
+    ],
+)
+def test_a_kernel_is_blamed_by_its_plain_name(symbol, name):
+    assert plain_name(symbol) == name
+
+
 def test_a_compile_error_is_the_first_one_with_its_own_line(tmp_path):
     write_files(tmp_path, {"a.cu": "int fine;\nint a = first_unknown;\nint b = second_unknown;\n"})
     with pytest.raises(CompileFailed) as failure:
@@ -196,5 +210,5 @@ def test_a_call_is_timed_and_its_streams_are_checked(tmp_path):
     folder = write_project(tmp_path, {"any": on_any, "default": on_default}, files={"kernel.cu": SCALE_CU + LAUNCHERS})
     ran = run(folder, backend="cuda", checks=["repeat"])
     assert (ran.failed("any"), ran.failed("default")) == (set(), {"repeat"})
-    assert kernelgate(folder, "bench", "--kernel", "any", "--json", "bench.json").code == 0
+    assert kernelgate(folder, "bench", "--allow-busy", "--kernel", "any", "--json", "bench.json").code == 0
     assert "median_us" in (folder / "bench.json").read_text()

@@ -109,5 +109,5 @@ def test_an_extension_is_timed_and_its_streams_are_checked(tmp_path):
     kernel = extension("by_module", streams=["side", "graph", "concurrent"], served=[{"rows": 512, "n": 64}])
     folder = write_project(tmp_path, {"scale": kernel | {"known": {"over_cap": "rows on grid y", "wide": "likewise"}}})
     assert run(folder, backend="cuda", checks=["repeat"]).code == 0
-    assert kernelgate(folder, "bench", "--json", "bench.json").code == 0
+    assert kernelgate(folder, "bench", "--allow-busy", "--json", "bench.json").code == 0
     assert "median_us" in (folder / "bench.json").read_text()

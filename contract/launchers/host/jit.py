@@ -1,8 +1,10 @@
 """Stands in for PyTorch's builder, when a launcher calls `cpp_extension.load` or `load_inline` with CUDA sources."""
 
 import contextlib
+import functools
 import importlib
 import inspect
+import logging
 import os
 import shlex
 import tempfile
@@ -103,7 +105,7 @@ class Loader:
 @contextlib.contextmanager
 def _replacing_builder(build: Callable[[Request, Path], Any]) -> Iterator[None]:
     """Inline sources go to a private folder, since a kernel and its control may give theirs the same name."""
-    builder = importlib.import_module("torch.utils.cpp_extension")
+    builder = _builder()
     own_compile, own_folder = builder._jit_compile, builder._get_build_directory
     with contextlib.ExitStack() as stack:
         folders: list[str] = []
@@ -127,6 +129,13 @@ def _replacing_builder(build: Callable[[Request, Path], Any]) -> Iterator[None]:
 
         with mock.patch.multiple(builder, _jit_compile=compile_extension, _get_build_directory=private_folder):
             yield
+
+
+@functools.cache
+def _builder() -> Any:
+    name = "torch.utils.cpp_extension"
+    with mock.patch.object(logging.getLogger(name), "disabled", True):  # with no GPU, its import warns
+        return importlib.import_module(name)
 
 
 def _units(request: Request, inline: Path) -> list[Unit]:
