@@ -76,7 +76,7 @@ def check(run: Run, display: Display) -> Report:
         selection=run.selection.narrowing(),
         kernels=[verdicts.kernels[kernel] for kernel, ledger in verdicts.ledgers.items() if ledger.is_counted],
         controls=[verdicts.controls[ledger] for ledger in ledgers if isinstance(ledger, ControlLedger)],
-        environment=describe_environment(run.machine, run.contract.file),
+        environment=describe_environment(run.machine, run.contract),
         shard=_shard_facts(run),
     )
 

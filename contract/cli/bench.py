@@ -64,13 +64,14 @@ def bench(
         switches=[parse_change("--switch", text) for text in switch or ()],
         shapes=[parse_shape(text) for text in shape or ()],
     )
-    comparisons = plan_comparisons(load_finished(file), request)
+    loaded = load_finished(file)
+    comparisons = plan_comparisons(loaded, request)
     machine = choose_machine("auto")
     if machine.backend != "cuda":
         raise NoVerdict("bench needs a GPU, and none was found; the cpu backend checks kernels but cannot time them")
     settings = campaign.Settings(machine, rounds, seed, jobs, timeout, allow_busy)
     results, busy = campaign.bench(comparisons, settings, lambda line: print(printable(line), file=sys.stderr))
-    figures = report_figures(results, busy, settings, describe_environment(machine, file))
+    figures = report_figures(results, busy, settings, describe_environment(machine, loaded))
     page = figures_markdown(figures)
     print(page, end="", flush=True)
     for path, text in ((markdown, page), (json, dumps(figures, indent=2) + "\n")):

@@ -53,6 +53,7 @@ class Launcher(ABC):
     """Whether its launches are known, at little cost, before any of them runs."""
     allocates: ClassVar[bool] = True
     """Whether it may take memory and time of its own."""
+    builds_host_code: ClassVar[bool] = False
     lends_arrays: ClassVar[bool] = False
     """Whether a library's code, which the emulator does not watch, can reach the buffers."""
 

@@ -6,19 +6,24 @@ import subprocess
 from pathlib import Path
 
 import contract
-from contract.compile import nvrtc
+from contract.compile import nvcc, nvrtc
 from contract.devices.probe import Machine
 from contract.errors import short_path
+from contract.launchers.kinds import kind_of
+from contract.spec.model import Contract
 
 
-def describe_environment(machine: Machine, contract_file: Path) -> dict[str, str]:
+def describe_environment(machine: Machine, checked: Contract) -> dict[str, str]:
+    kernels = [kernel for each in checked.sets.values() for kernel in each.kernels.values()]
+    uses_nvcc = any(kind_of(kernel).builds_host_code for kernel in kernels) and nvcc.is_installed()
     return {
         "kernelgate": contract.__version__,
-        "contract": short_path(contract_file),
-        "commit": commit_of(contract_file.parent),
+        "contract": short_path(checked.file),
+        "commit": commit_of(checked.file.parent),
         "arch": machine.arch,
         "driver": f"{_driver_release()}CUDA {machine.driver}" if machine.driver else "none",
-        "compiler": "NVRTC {}.{}".format(*nvrtc.version()),
+        "compiler": "NVRTC {}.{}".format(*nvrtc.version())
+        + (", nvcc {}.{}".format(*nvcc.version()) if uses_nvcc else ""),
     }
 
 

@@ -47,6 +47,7 @@ def test_what_it_allocates_is_poisoned_and_guarded(tmp_path, backend):
 def test_each_way_of_failing_is_named(tmp_path, backend):
     wanted = {
         "ignores a refusal": "add (grid (1, 1, 1), block (2048, 1, 1)) was refused: block x is 2,048",
+        "overflows a size": "has a size overflowed?",
         "returns an error": "the function run returned cudaErrorInvalidValue",
         "throws": "the function run threw: n is too small\nIf it is meant to reject this case",
         "exits": "the function run crashed its process (exit status 0)",

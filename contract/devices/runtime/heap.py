@@ -8,11 +8,15 @@ import numpy as np
 
 from contract.devices.allocations import Allocation
 from contract.devices.device import Device
-from contract.devices.failures import CannotRehearse, Sighting
+from contract.devices.failures import CannotRehearse, LaunchRefused, Sighting
 from contract.devices.memory import stray_writes
-from contract.devices.runtime.codes import FORWARD, INVALID_VALUE, SUCCESS
 from contract.devices.session import Session
 
+# A request answers with one of CUDA's error codes, or with one of the two instructions that connection.h names.
+STOP, FORWARD = -1, -2
+SUCCESS, INVALID_VALUE, UNKNOWN = 0, 1, 999
+
+_MORE_THAN_ANY_GPU = 1 << 42
 _HOST_TO_DEVICE, _DEVICE_TO_HOST, _DEVICE_TO_DEVICE = 1, 2, 3
 _UNREGISTERED, _HOST, _DEVICE, _MANAGED = range(4)
 
@@ -52,9 +56,11 @@ class Heap:
         return self._give(session, out, size, name, _DEVICE, on_host=session.device.has_memory)
 
     def _give(self, session: Session, out: int, size: int, name: str, kind: int, *, on_host: bool = False) -> int:
+        if not 0 <= size < _MORE_THAN_ANY_GPU:  # not a lack of memory here, which would only leave the case not run
+            raise LaunchRefused(f"the host code asks for {size % 2**64:,} bytes ({name}); has a size overflowed?")
         pointer = 0
         if size:
-            allocation = session.device.allocate(name, size % 2**64, session.conditions)
+            allocation = session.device.allocate(name, size, session.conditions)
             pointer = (on_host and allocation.host_address) or allocation.address
             self._blocks[pointer] = _Block(session.device, allocation, self.owner, kind)
         ctypes.c_uint64.from_address(out).value = pointer

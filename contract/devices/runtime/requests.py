@@ -21,8 +21,7 @@ from contract.devices.failures import CannotRehearse, CannotRun, LaunchRefused
 from contract.devices.launch import Launch
 from contract.devices.limits import DEFAULT_SHARED, MAX_THREADS, limit_broken, most_shared, resident_blocks
 from contract.devices.properties import name_of, properties_of
-from contract.devices.runtime.codes import ERROR_NAMES, FORWARD, INVALID_VALUE, STOP, SUCCESS, UNKNOWN
-from contract.devices.runtime.heap import Heap
+from contract.devices.runtime.heap import FORWARD, INVALID_VALUE, STOP, SUCCESS, UNKNOWN, Heap
 from contract.devices.runtime.operators import Operators
 from contract.devices.session import Session
 
@@ -257,7 +256,9 @@ class Runtime:
         return error
 
     def error_name(self, error: int) -> int:
-        return self._c_text(ERROR_NAMES.get(error, f"CUDA error {error}"))
+        from cuda.bindings.runtime import cudaError_t  # slow to import
+
+        return self._c_text(next((each.name for each in cudaError_t if each == error), f"CUDA error {error}"))
 
     def missing_attribute(self, attribute: int) -> None:
         raise CannotRun(f"the cpu backend has no value for attribute {attribute} of cudaDeviceGetAttribute")

@@ -111,8 +111,6 @@ class HostFunction:
             failures.append(f"returned {text}" if what == b"error" else f"threw: {without_stack(text)}\n{REQUIRE_HINT}")
 
         self._call(pointers, _REPORT(report))
-        if failures and "CUDA out of memory" in failures[0]:
-            raise MemoryError
         if failures:
             raise LaunchRefused(f"the function {self.name} {failures[0]}")
         return tuple(tensors) or None

@@ -114,7 +114,12 @@ class ExtensionLauncher(HostLauncher, ArrayLauncher):
 
     def _explained(self, error: Exception) -> Exception:
         explained, cause = super()._explained(error), error.__cause__
-        if not isinstance(explained, LaunchRefused) or cause is None:
+        if not isinstance(explained, LaunchRefused):
+            return explained
+        if "CUDA out of memory" in str(error):  # pybind does not keep the exception's class
+            return MemoryError()
+        if cause is None:
+            self._require_gpu_is_not_the_cause(error)
             return explained
         if not self.device.has_memory:  # Python may have used anything, and a rehearsal offers little
             return CannotRehearse(

@@ -5,6 +5,7 @@ import functools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
+from contract.compile import nvcc
 from contract.compile.code import Code
 from contract.devices.failures import CannotRehearse, LaunchRefused
 from contract.devices.launch import Launch
@@ -18,9 +19,12 @@ from contract.launchers.launcher import BoundSteps, Build, Launcher, Step, Value
 from contract.launchers.views import views_of
 from contract.spec.functions import Function
 from contract.spec.model import STREAM, CallSpec, Steps
+from contract.spec.targets import base_architecture
 
 
 class HostLauncher(Launcher):
+    builds_host_code = True
+
     @functools.cached_property
     def program(self) -> HostProgram:
         return HostProgram(self.kernel, self.own_arch, self.expected, on_gpu=self.device.is_gpu)
@@ -57,6 +61,8 @@ class HostLauncher(Launcher):
         runtime().heap.inspect(session)
 
     def rehearse(self, values: Values, target: str | None = None) -> list[Launch]:
+        if target and base_architecture(target) not in nvcc.architectures():
+            raise CannotRehearse("nvcc {}.{} cannot compile for {}".format(*nvcc.version(), target))
         return rehearse_apart(self, values, target)
 
     def compile(self) -> None:

@@ -74,6 +74,9 @@ cudaError_t run(const std::string& way, const float* x, const float* w, float* y
     const int shared = 100 << 10;
     cudaFuncSetAttribute(scale, cudaFuncAttributeMaxDynamicSharedMemorySize, shared);
     scale<<<rows, 4, shared, stream>>>(x, w, y, n);
+  } else if (way == "overflows a size") {
+    float* workspace;
+    return cudaMalloc(&workspace, -n);
   } else if (way == "returns an error") {
     return cudaErrorInvalidValue;
   } else if (way == "throws") {
