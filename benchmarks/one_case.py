@@ -7,10 +7,12 @@ from typing import Any
 
 from figures import PEER_CONTRACT, Figure
 
-from contract.cases.case import Case, buffer_bytes
+from contract.cases.case import Case, Origin, buffer_bytes
 from contract.devices.probe import choose_machine
+from contract.gates.checks import CHECKS
 from contract.gates.examine import examine
 from contract.gates.harness import Harness, Workshop
+from contract.gates.tasks import Job
 from contract.runner.worker import open_device
 from contract.spec.load import load_contract
 
@@ -23,13 +25,13 @@ class BoundCase:
 
     def __init__(self, rows: int) -> None:
         self.kernel = load_contract(PEER_CONTRACT).sets["experts"].kernels["bf16-prompt"]
-        self.case = Case(QWEN3 | {"rows": rows}, self.kernel.defaults, "served")
+        self.case = Case(QWEN3 | {"rows": rows}, self.kernel.defaults, Origin.SERVED)
         self.workshop = Workshop(open_device(choose_machine("cuda"), True), lambda launch, **_: None)
 
     def __call__(self) -> None:
         self.workshop.large_runs.clear()
         self.workshop.judged.clear()
-        outcome = examine(self.workshop, self.kernel, "bound", self.case)
+        outcome = examine(self.workshop, self.kernel, Job(CHECKS["bound"], self.case))
         assert outcome.status == "held", outcome
 
     def bytes_beyond_the_buffers(self) -> int:

@@ -8,13 +8,13 @@ from typing import Any
 from contract.compile.cache import trim_cache
 from contract.devices.probe import Machine
 from contract.errors import short_path
+from contract.gates.checklist import ControlLedger, KernelLedger, Ledger
 from contract.gates.findings import Finding
+from contract.gates.results import ControlResult, KernelResult, Report
+from contract.gates.verdicts import judge_control, judge_kernel
 from contract.report.display import Display
 from contract.report.environment import describe_environment
-from contract.report.results import ControlResult, KernelResult, Report
-from contract.report.verdicts import judge_control, judge_kernel
 from contract.reproducers.saving import save_reproducers
-from contract.runner.ledger import ControlLedger, KernelLedger, Ledger
 from contract.runner.pool import Pool
 from contract.runner.selection import Selection
 from contract.runner.shards import sources_fingerprint
@@ -38,7 +38,7 @@ class Run:
         words = ["--contract", short_path(self.contract.file), "--set", kernel.set, "--only", kernel.name]
         words += [word for check in dict.fromkeys([finding.check, finding.during]) for word in ("--check", check)]
         words += ["--backend", self.machine.backend, "--seed", str(self.seed), "--case", finding.case.id]
-        words += ["--sanitize"] * finding.case.is_sanitized
+        words += ["--sanitize"] * bool(finding.case.sanitizer)
         return f"{self.program} {shlex.join(words)}"
 
 

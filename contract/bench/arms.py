@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from contract.bench.changes import Change, changed
-from contract.cases.sizes import is_valid
+from contract.cases.edges import is_valid
 from contract.errors import NoVerdict, unknown
 from contract.launchers.kinds import kind_of
 from contract.runner.selection import Selection

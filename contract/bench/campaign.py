@@ -2,17 +2,86 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 
 from contract.bench import quiet
 from contract.bench.arms import Comparison, describe_shape, dims_for
-from contract.bench.checks import Checked, ask, check_arm, failure_of
+from contract.bench.timing import BUILD, Entrant, HeatResult, take_times
+from contract.cases.case import Origin, case_of
+from contract.cases.shapes import shapes_of
 from contract.devices.probe import Machine
 from contract.errors import NoVerdict
-from contract.gates.table import TIMES
-from contract.gates.timing import Entrant, Heat, HeatResult
-from contract.runner.ledger import Job
-from contract.runner.pool import Pool
-from contract.spec.model import Dims
+from contract.gates.checks import CHECKS
+from contract.gates.findings import Outcome, Status, repeats
+from contract.gates.results import CheckStatus
+from contract.gates.tasks import Job, Query
+from contract.launchers.launcher import Build
+from contract.runner.pool import Pool, Script, ask
+from contract.spec.model import Dims, Kernel
+
+REQUIRED = (*(name for name, check in CHECKS.items() if check.gate == 1), "same_as")
+
+
+@dataclass(frozen=True)
+class Checked:
+    build: Build | None
+    statuses: dict[str, CheckStatus]
+    failure: str = ""
+
+
+def check_arm(kernel: Kernel, seed: int) -> Script[Checked]:
+    checked = Checked(None, {})
+    # A case that launches a new entry makes a new binary, and the checks then start again on that one.
+    while not checked.failure:
+        outcome = yield from ask(kernel, BUILD, shapes_of(kernel, seed).first)
+        _require_verdict(outcome)
+        if outcome.answer is None:
+            return Checked(None, {}, failure_of(outcome))
+        if outcome.answer == checked.build:
+            break
+        checked = yield from _check_build(kernel, outcome.answer, seed)
+    return checked
+
+
+def _require_verdict(outcome: Outcome) -> None:
+    if outcome.status in (Status.ERROR, Status.CANNOT_RUN):
+        raise NoVerdict(outcome.reason)
+
+
+def failure_of(outcome: Outcome) -> str:
+    if outcome.status is Status.NO_COMPILE:
+        return f"it does not compile:\n{outcome.reason}"
+    return "\n".join(finding.message for finding in outcome.findings) or outcome.reason
+
+
+def _check_build(kernel: Kernel, build: Build, seed: int) -> Script[Checked]:
+    excused = dict.fromkeys(kernel.known, CheckStatus.KNOWN) | dict.fromkeys(kernel.waive, CheckStatus.WAIVED)
+    if not repeats(kernel) and kernel.same_as:
+        excused.setdefault("same_as", CheckStatus.NOT_RUN)
+    jobs = [
+        Job(CHECKS[name], case) for name in REQUIRED if name not in excused for case in CHECKS[name].cases(kernel, seed)
+    ]
+    seen: dict[str, set[Status]] = {name: set() for name in REQUIRED}
+    # Large cases last, because from its first one on, an arm has the GPU to itself.
+    for job in sorted(jobs, key=lambda job: job.needs_gpu):
+        outcome = yield kernel, job
+        _require_verdict(outcome)
+        if outcome.status is Status.NO_COMPILE:
+            return Checked(None, {}, failure_of(outcome))
+        for finding in outcome.findings:
+            if finding.check not in excused:
+                failure = f"{finding.check} at {job.case.describe(kernel)}:\n{finding.message}"
+                return Checked(build, {finding.check: CheckStatus.FAIL}, failure)
+        seen[job.check].add(outcome.status)
+    return Checked(build, {name: excused.get(name) or _status(seen[name]) for name in REQUIRED})
+
+
+def _status(seen: set[Status]) -> CheckStatus:
+    if Status.HELD in seen:
+        return CheckStatus.PASS
+    if Status.VACUOUS in seen:
+        return CheckStatus.VACUOUS
+    return CheckStatus.NOT_RUN if seen else CheckStatus.NOT_APPLICABLE
 
 
 @dataclass(frozen=True)
@@ -82,17 +151,13 @@ def _time(pool: Pool, compared: Compared, shape: Dims, settings: Settings) -> At
         if (dims := dims_for(kernel, shape)) and (build := compared.checks[name].build)
     }
     first = next(iter(entrants.values()))
-    heat = Heat(
-        first.dims,
-        first.kernel.defaults,
-        "served",
-        settings.seed,
-        entrants=(*entrants.values(),),
-        rounds=settings.rounds,
-    )
-    ((_, outcome),) = pool.drive([(None, ask(first.kernel, Job(0, TIMES, heat)))])
-    if outcome.status != "held":
-        return AtShape(shape, list(entrants), None, failure_of(outcome), outcome.status not in ("not run", "declined"))
+    query = Query("times", partial(take_times, (*entrants.values(),), settings.rounds))
+    case = case_of(first.kernel, first.dims, Origin.SERVED, settings.seed)
+    ((_, outcome),) = pool.drive([(None, ask(first.kernel, query, case))])
+    _require_verdict(outcome)
+    if outcome.answer is None:
+        has_failed = outcome.status not in (Status.NOT_RUN, Status.DECLINED)
+        return AtShape(shape, list(entrants), None, failure_of(outcome), has_failed)
     for (name, entrant), timing in zip(entrants.items(), outcome.answer.timings, strict=True):
         if timing.build != entrant.build:
             raise NoVerdict(f"the binary of '{name}' that was timed is not the one that was checked")

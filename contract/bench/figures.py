@@ -7,7 +7,7 @@ from typing import Any
 from contract.bench.arms import Contrast
 from contract.bench.campaign import AtShape, Compared, Settings
 from contract.bench.noise import difference, spread
-from contract.gates.timing import Timing
+from contract.bench.timing import Timing
 
 VERSION = 1
 

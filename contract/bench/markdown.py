@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 
 from contract.bench.arms import describe_shape
-from contract.bench.checks import REQUIRED
+from contract.bench.campaign import REQUIRED
 from contract.bench.figures import Figures
 from contract.errors import printable
 

@@ -4,23 +4,66 @@ import functools
 import hashlib
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from enum import Enum, StrEnum
 from pathlib import Path
 from typing import Any
 
 from contract.spec.model import Dims, Kernel, Params
-from contract.spec.tensors import ROWS
+from contract.spec.tensors import DEFAULT_BATCH
 
-GPU_SIZED = ("served", "large edge", "wide")
-STREAM_TWISTS = {"side": "on a side stream", "graph": "in a CUDA graph", "concurrent": "on two streams at once"}
-MEMCHECKED, RACECHECKED = "under compute-sanitizer", "under compute-sanitizer's racecheck"
+
+class Origin(StrEnum):
+    """Why a case has its sizes. The contract declares the first two."""
+
+    SHAPE = "shape"
+    SERVED = "served"
+    EDGE = "edge"
+    CORNER = "corner"
+    OPTION = "option"
+    LARGE_EDGE = "large edge"
+    OVER_CAP = "over_cap"
+    WIDE = "wide"
+
+    @property
+    def is_gpu_sized(self) -> bool:
+        return self in (Origin.SERVED, Origin.LARGE_EDGE, Origin.WIDE)
+
+
+class Variation(Enum):
+    """Something unusual about how a case is run. Its value is its words in a report, which case ids are made from."""
+
+
+class StreamUse(Variation):
+    """Named as in a contract's `streams`."""
+
+    SIDE = "on a side stream"
+    GRAPH = "in a CUDA graph"
+    CONCURRENT = "on two streams at once"
+
+
+class Arrangement(Variation):
+    """Named as the fields of a contract's `layout`."""
+
+    STRIDE = "with padded strides"
+    ALIGN = "at the least alignment"
+    OVERLAPS = "with an output over an input"
+
+
+class Padding(Variation):
+    DEAD_ROWS = "with NaN rows past the live count"
+    IGNORED_IDS = "with some ids of -1"
+
+
+class SanitizerTool(Variation):
+    MEMCHECK = "under compute-sanitizer"
+    RACECHECK = "under compute-sanitizer's racecheck"
 
 
 @dataclass(frozen=True)
 class Case:
     dims: Dims
     params: Params
-    origin: str
-    """shape or served, which the contract declares; or edge, corner, option, large edge, over_cap or wide."""
+    origin: Origin
     seed: int = 0
     pattern: str = "dense"
     focus: str = ""
@@ -28,8 +71,8 @@ class Case:
     variant: int = 0
     routing: str = "even"
     skip: int = -1
-    twist: str = ""
-    """Something unusual about how the case is run, in words for the report."""
+    variation: Variation | None = None
+    batch: str = DEFAULT_BATCH
     saved_inputs: tuple[Path, dict[str, float | None]] | None = None
     """A reproducer's folder of inputs and their quanta, in place of the recipe."""
 
@@ -39,24 +82,28 @@ class Case:
 
     @property
     def rows(self) -> int:
-        return self.dims.get(ROWS, 1)
+        return self.dims.get(self.batch, 1)
 
     @property
     def needs_gpu(self) -> bool:
-        return self.origin in GPU_SIZED or self.twist in STREAM_TWISTS.values()
+        return self.origin.is_gpu_sized or isinstance(self.variation, StreamUse)
 
     @property
-    def is_sanitized(self) -> bool:
-        return self.twist in (MEMCHECKED, RACECHECKED)
+    def sanitizer(self) -> SanitizerTool | None:
+        return self.variation if isinstance(self.variation, SanitizerTool) else None
+
+    @property
+    def how(self) -> str:
+        return self.variation.value if self.variation else ""
 
     @property
     def is_large(self) -> bool:
-        return self.origin in (*GPU_SIZED, "over_cap")
+        return self.origin.is_gpu_sized or self.origin is Origin.OVER_CAP
 
     @functools.cached_property
     def id(self) -> str:
         """What `--case` takes. The same case has the same id in every kernel, check and seed."""
-        recipe = (self.pattern, self.focus, self.variant, self.routing, self.skip, self.is_large, self.twist)
+        recipe = (self.pattern, self.focus, self.variant, self.routing, self.skip, self.is_large, self.how)
         return hashlib.sha256(repr((sorted(self.values.items()), recipe)).encode()).hexdigest()[:10]
 
     def but(self, **changes: Any) -> "Case":
@@ -65,17 +112,21 @@ class Case:
     def resized(self, **sizes: int) -> "Case":
         """With other sizes for those of these dims that it has."""
         dims = {name: sizes.get(name, size) for name, size in self.dims.items()}
-        origin = "edge" if self.origin == "shape" and dims != self.dims else self.origin
+        origin = Origin.EDGE if self.origin is Origin.SHAPE and dims != self.dims else self.origin
         return replace(self, dims=dims, origin=origin, saved_inputs=None)
 
     def describe(self, kernel: Kernel) -> str:
         options = {name: value for name, value in self.params.items() if len(kernel.params[name]) > 1}
         parts = [", ".join(f"{name}={value}" for name, value in (self.dims | options).items())]
-        focus = f" in {self.focus}" if self.focus in kernel.inputs and self.origin != "wide" else ""
+        focus = f" in {self.focus}" if self.focus in kernel.inputs and self.origin is not Origin.WIDE else ""
         parts.append(f"{self.pattern} value{'s' * (self.pattern != 'every')}{focus}")
         if kernel.route:
             parts.append(f"{self.routing} routing" + (f", skip={self.skip}" if self.skip >= 0 else ""))
-        return "; ".join([*parts, *filter(None, [self.twist]), f"seed {self.seed}"])
+        return "; ".join([*parts, *filter(None, [self.how]), f"seed {self.seed}"])
+
+
+def case_of(kernel: Kernel, dims: Dims, origin: Origin, seed: int, params: Params | None = None) -> Case:
+    return Case(dims, params or kernel.defaults, origin, seed, batch=kernel.batch)
 
 
 def buffer_bytes(kernel: Kernel, values: dict[str, Any]) -> int:

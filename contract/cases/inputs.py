@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from contract.cases.batch import Batch, Rows, Tensors
 from contract.cases.case import Case
 from contract.cases.patterns import Shape, draw
 from contract.cases.routing import draw_routing, with_oddities
@@ -21,7 +22,7 @@ from contract.numerics import Encoded
 from contract.numerics.arrays import Array
 from contract.spec.functions import user_traceback
 from contract.spec.model import Kernel, slots_of
-from contract.spec.tensors import ROWS, Tensor, Values
+from contract.spec.tensors import Tensor, Values
 
 MAX_DRAWN_ELEMENTS = 1 << 20
 """A large case's tensor beyond this is spread from a pool of rows."""
@@ -42,13 +43,21 @@ class Inputs:
     """Equal keys mean equal bytes. None once the inputs have been rearranged."""
 
     @property
-    def rows(self) -> int:
-        return self.values.get(ROWS, 1)
+    def batch(self) -> Batch:
+        return Batch(self.kernel)
 
-    def take(self, rows: slice | np.ndarray) -> "Inputs":
+    @property
+    def rows(self) -> int:
+        return self.batch.size(self.values)
+
+    def take(self, rows: Rows) -> "Inputs":
         count = len(range(self.rows)[rows]) if isinstance(rows, slice) else len(rows)
-        tensors = {name: take_rows(self.kernel.inputs[name], t, self.values, rows) for name, t in self.tensors.items()}
-        return replace(self, values={**self.values, ROWS: count}, tensors=tensors, key=None).with_live_count(count)
+        taken = self.but(**self.rows_of(self.tensors, rows))
+        return replace(taken, values=self.batch.sized(self.values, count)).with_live_count(count)
+
+    def rows_of(self, tensors: Tensors, rows: Rows) -> Tensors:
+        """Of a run on these inputs."""
+        return self.batch.take(tensors, self.values, rows)
 
     def with_live_count(self, count: int) -> "Inputs":
         """Where the kernel reads it from an input."""
@@ -57,15 +66,6 @@ class Inputs:
 
     def but(self, **tensors: Encoded) -> "Inputs":
         return replace(self, tensors=self.tensors | tensors, key=None)
-
-
-def take_rows(tensor: Tensor, encoded: Encoded, values: dict[str, Any], rows: slice | np.ndarray) -> Encoded:
-    if not tensor.has_rows:
-        return encoded
-    each = tensor.entries_per_row(values)
-    if isinstance(rows, slice):
-        return encoded.take(slice(rows.start * each, rows.stop * each))
-    return encoded.take((rows[:, None] * each + np.arange(each)).ravel())
 
 
 def tensor_bytes(*tensors: Encoded) -> int:

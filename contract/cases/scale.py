@@ -3,13 +3,13 @@
 import math
 from collections.abc import Iterator, Sequence
 
-from contract.cases.case import Case, buffer_bytes
+from contract.cases.case import Case, Origin, buffer_bytes, case_of
+from contract.cases.edges import all_moved, clamped, is_valid, moved_to, varied_dims
 from contract.cases.shapes import Shapes
-from contract.cases.sizes import all_moved, clamped, is_valid, moved_to, varied_dims
-from contract.devices.limits import GRID_CAP
 from contract.spec.functions import Function
 from contract.spec.model import Dims, Kernel
-from contract.spec.tensors import ROWS, Tensor
+from contract.spec.targets import GRID_CAP
+from contract.spec.tensors import Tensor
 
 WIDE_OFFSET = 2**31
 MAX_WIDE_BYTES = 22 << 30
@@ -20,12 +20,14 @@ LIKELY_ROWS = 9_000_000
 def over_cap_cases(shapes: Shapes) -> list[Case]:
     kernel = shapes.kernel
     if kernel.over_cap:
-        cases = [Case(dims, kernel.defaults, "over_cap", shapes.seed) for dims in kernel.over_cap]
+        cases = [case_of(kernel, dims, Origin.OVER_CAP, shapes.seed) for dims in kernel.over_cap]
     else:
         slots = max(kernel.slots(shapes.least.values), 1)
         # Once past the cap is enough where `require` rules out twice.
         tries = (shapes.with_rows(shapes.least, times * GRID_CAP // slots + more) for times, more in ((2, 7), (1, 1)))
-        cases = [case.but(origin="over_cap") for case in tries if case.rows * kernel.slots(case.values) > GRID_CAP][:1]
+        cases = [
+            case.but(origin=Origin.OVER_CAP) for case in tries if case.rows * kernel.slots(case.values) > GRID_CAP
+        ][:1]
     # An option often picks another kernel, so each of its values is run once.
     tried = set(kernel.defaults.items())
     for params in reversed(kernel.combinations) if cases else ():
@@ -76,7 +78,9 @@ def _tried(shapes: Shapes) -> list[Dims]:
 def _stretched(shapes: Shapes, tensor: Tensor) -> Dims:
     """The tensor's own dims as large as any that are tried, and the others as small: the least work for its size."""
     kernel, tried = shapes.kernel, _tried(shapes)
-    own = {name: max(dims[name] for dims in tried) for name in varied_dims(kernel) if name in tensor.names - {ROWS}}
+    own = {
+        name: max(dims[name] for dims in tried) for name in varied_dims(kernel) if name in tensor.names - {kernel.batch}
+    }
     if kernel.route:
         for name in kernel.route.dims[-1].names & own.keys():
             own[name] = max(dims[name] for dims in (*kernel.shapes, *kernel.served))
@@ -86,11 +90,11 @@ def _stretched(shapes: Shapes, tensor: Tensor) -> Dims:
 def _many_rows(shapes: Shapes, tensor: Tensor, length: int) -> Case | None:
     kernel = shapes.kernel
     dims = _stretched(shapes, tensor)
-    for name in sorted(tensor.dims[-1].names & kernel.dims.keys() - {ROWS}) if length else ():
+    for name in sorted(tensor.dims[-1].names & kernel.dims.keys() - {kernel.batch}) if length else ():
         dims = moved_to(kernel, dims, kernel.defaults, name, max(length, dims[name])) or dims
-    per_row = indexed_elements(tensor, {**dims, **kernel.defaults, ROWS: 1024}) // 1024
+    per_row = indexed_elements(tensor, shapes.batch.sized(dims | kernel.defaults, 1024)) // 1024
     rows = WIDE_OFFSET // max(per_row, 1) + ROWS_PAST_THE_LINE
-    case = shapes.with_rows(Case(dims, kernel.defaults, "wide", shapes.seed, focus=tensor.name), rows)
+    case = shapes.with_rows(case_of(kernel, dims, Origin.WIDE, shapes.seed).but(focus=tensor.name), rows)
     is_wide = indexed_elements(tensor, case.values) > WIDE_OFFSET
     return case if is_wide else None
 
@@ -98,7 +102,7 @@ def _many_rows(shapes: Shapes, tensor: Tensor, length: int) -> Case | None:
 def _many_weights(shapes: Shapes, tensor: Tensor) -> Case | None:
     """Grows the experts where the contract allows it or the kernel cannot tell, then the matrix's listed dims."""
     kernel, varied, name = shapes.kernel, varied_dims(shapes.kernel), tensor.dims[0].text
-    dims = shapes.with_rows(Case(_stretched(shapes, tensor), kernel.defaults, "wide"), 19).dims
+    dims = shapes.with_rows(case_of(kernel, _stretched(shapes, tensor), Origin.WIDE, 0), 19).dims
 
     def last_offset() -> int:
         values = {**dims, **kernel.defaults}
@@ -116,7 +120,7 @@ def _many_weights(shapes: Shapes, tensor: Tensor) -> Case | None:
             growing.remove(smallest)
         else:
             dims = grown
-    case = Case(dims, kernel.defaults, "wide", shapes.seed, focus=tensor.name)
+    case = case_of(kernel, dims, Origin.WIDE, shapes.seed).but(focus=tensor.name)
     return case if last_offset() >= WIDE_OFFSET else None
 
 

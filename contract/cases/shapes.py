@@ -1,15 +1,20 @@
 """The shapes that a kernel is tried at: declared, edges, corners and option combinations."""
 
 import functools
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
-from contract.cases.case import Case, buffer_bytes, distinct
-from contract.cases.sizes import all_moved, edge_sizes, is_valid, moved_to, ragged_size, varied_dims
+from contract.cases.batch import Batch
+from contract.cases.case import Case, Origin, buffer_bytes, case_of, distinct
+from contract.cases.edges import all_moved, edge_sizes, is_valid, moved_to, ragged_size, varied_dims
+from contract.cases.styles import activations
 from contract.spec.model import Dims, Kernel
-from contract.spec.tensors import ROWS, Values
+from contract.spec.tensors import Values
 
 MAX_HOST_EDGE_BYTES = 64 << 20
 MANY_ROWS = 19
+BUSY_ROWS = 67
+"""More than a usual tile, and prime."""
+MOST_ROWS = 1025
 LONG_TILES = 9
 AWKWARD_EXPERT_COUNTS = (60, 384, 1025)
 """Not a multiple of a warp; past a byte and no power of two; past the threads of a block."""
@@ -21,8 +26,10 @@ class Shapes:
 
     def __init__(self, kernel: Kernel, seed: int) -> None:
         self.kernel, self.seed = kernel, seed
-        self.declared = [Case(dims, kernel.defaults, "shape", seed) for dims in kernel.shapes]
-        self.served = [Case(dims, kernel.defaults, "served", seed) for dims in kernel.served]
+        self.batch = Batch(kernel)
+        self.with_rows = self.batch.with_rows
+        self.declared = [case_of(kernel, dims, Origin.SHAPE, seed) for dims in kernel.shapes]
+        self.served = [case_of(kernel, dims, Origin.SERVED, seed) for dims in kernel.served]
         self.first = next((case for case in self.declared if min(case.dims.values(), default=1)), self.declared[0])
 
     @functools.cached_property
@@ -33,12 +40,12 @@ class Shapes:
             for name, dim in varied_dims(kernel).items()
             for size in edge_sizes(dim, first.dims[name])
         )
-        return self._new([self._derived(dims, "edge") for dims in found if dims])
+        return self._new([self._derived(dims, Origin.EDGE) for dims in found if dims])
 
     @functools.cached_property
     def least(self) -> Case:
         sizes = {name: max(dim.min, dim.step) for name, dim in varied_dims(self.kernel).items()}
-        return self._derived(all_moved(self.kernel, self.first.dims, self.first.params, sizes), "corner")
+        return self._derived(all_moved(self.kernel, self.first.dims, self.first.params, sizes), Origin.CORNER)
 
     @functools.cached_property
     def ragged(self) -> Case:
@@ -47,7 +54,7 @@ class Shapes:
 
     def _ragged_from(self, base: Case) -> Case:
         sizes = {name: ragged_size(dim, self.first.dims[name]) for name, dim in varied_dims(self.kernel).items()}
-        case = self._derived(all_moved(self.kernel, base.dims, base.params, sizes), "corner")
+        case = self._derived(all_moved(self.kernel, base.dims, base.params, sizes), Origin.CORNER)
         return base if case.is_large else case
 
     @functools.cached_property
@@ -63,10 +70,10 @@ class Shapes:
         kernel, least, route = self.kernel, self.least, self.kernel.route
         if route is None or (name := route.values.arguments[0].text) not in kernel.dims:
             return []
-        slots = {dim: self.first.dims[dim] for dim in route.dims[-1].names & kernel.dims.keys() - {ROWS}}
+        slots = {dim: self.first.dims[dim] for dim in route.dims[-1].names & kernel.dims.keys() - {kernel.batch}}
         cases = []
         for count in AWKWARD_EXPERT_COUNTS:
-            case = self._derived(all_moved(kernel, least.dims, least.params, {name: count, **slots}), "edge")
+            case = self._derived(all_moved(kernel, least.dims, least.params, {name: count, **slots}), Origin.EDGE)
             if case.dims[name] == count and kernel.dims[name].allows(count):
                 cases.append(self.with_rows(case, count * 3 // (2 * max(kernel.slots(case.values), 1))))
         return cases
@@ -89,9 +96,9 @@ class Shapes:
         kernel, cases = self.kernel, []
         for name, dim in varied_dims(kernel).items():
             size = dim.tile and LONG_TILES * dim.tile + dim.step
-            if name != ROWS and size and any(dims[name] >= size for dims in kernel.served):
+            if name != kernel.batch and size and any(dims[name] >= size for dims in kernel.served):
                 short = self.with_rows(self.least, 3)
-                cases.append(self._derived(all_moved(kernel, short.dims, short.params, {name: size}), "edge"))
+                cases.append(self._derived(all_moved(kernel, short.dims, short.params, {name: size}), Origin.EDGE))
         return cases
 
     @property
@@ -112,10 +119,12 @@ class Shapes:
         ]
         return distinct([*self.declared, *self.options, *derived, *self.served])
 
-    def with_rows(self, case: Case, rows: int) -> Case:
-        """The case at the nearest valid row count."""
-        dims = moved_to(self.kernel, case.dims, case.params, ROWS, rows) if ROWS in case.dims else None
-        return case.resized(**dims) if dims else case
+    def busy(self, case: Case) -> Case:
+        return self.with_rows(case, max(BUSY_ROWS, 2 * (self.batch.dim.tile or 0) + 3))
+
+    def cancelling(self, cases: Iterable[Case]) -> list[Case]:
+        """With the inputs on which a change in the order of a sum is most likely to reach an output."""
+        return [case.but(pattern="cancelling") if activations(self.kernel) else case for case in cases]
 
     @functools.cached_property
     def option_values(self) -> set[str]:
@@ -124,21 +133,21 @@ class Shapes:
     def _with_options(self, params: dict) -> Iterator[Case]:
         for base in self.main:
             if is_valid(self.kernel, base.dims, params):
-                yield Case(base.dims, params, "option", self.seed)
+                yield case_of(self.kernel, base.dims, Origin.OPTION, self.seed, params)
         for rows in (1, 2, max(MANY_ROWS, self.ragged.rows)):
             yield from filter(None, [self._option_at(params, rows)])
 
     def _option_at(self, params: dict, rows: int) -> Case | None:
         for base in (self.first, *self.declared, *self.edges):
-            dims = moved_to(self.kernel, base.dims, params, ROWS, rows) if ROWS in base.dims else base.dims
+            dims = self.batch.nearest(base.dims, params, rows)
             if dims and not base.is_large and is_valid(self.kernel, dims, params):
-                return Case(dims, params, "option", self.seed)
+                return case_of(self.kernel, dims, Origin.OPTION, self.seed, params)
         return None
 
-    def _derived(self, dims: Dims, origin: str) -> Case:
-        case = Case(dims, self.kernel.defaults, origin, self.seed)
+    def _derived(self, dims: Dims, origin: Origin) -> Case:
+        case = case_of(self.kernel, dims, origin, self.seed)
         limit = max(MAX_HOST_EDGE_BYTES, 4 * buffer_bytes(self.kernel, self.first.values))
-        return case.but(origin="large edge") if buffer_bytes(self.kernel, case.values) > limit else case
+        return case.but(origin=Origin.LARGE_EDGE) if buffer_bytes(self.kernel, case.values) > limit else case
 
     def _new(self, cases: list[Case]) -> list[Case]:
         declared = {case.id for case in self.declared}
@@ -152,4 +161,4 @@ def shapes_of(kernel: Kernel, seed: int) -> Shapes:
 
 def is_option(kernel: Kernel, case: Case) -> bool:
     """Also true of the default combination's cases, which may go by another origin."""
-    return case.origin == "option" or repr(case.values) in shapes_of(kernel, case.seed).option_values
+    return case.origin is Origin.OPTION or repr(case.values) in shapes_of(kernel, case.seed).option_values

@@ -10,7 +10,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from contract.cases.case import Case
+from contract.cases.case import Case, Origin
 from contract.cases.patterns import Style
 from contract.numerics import Format
 from contract.spec.model import Kernel
@@ -57,7 +57,7 @@ def style_of(kernel: Kernel, tensor: Tensor, case: Case) -> Style:
         return replace(style, rms=style.rms * PLAIN_SCALE, is_stated=True) if style.is_activation else style
     if case.pattern == "same-sign":
         return replace(style, pattern="extreme" if style.is_activation else "positive", variant=case.variant)
-    if case.focus == tensor.name and case.origin != "wide":
+    if case.focus == tensor.name and case.origin is not Origin.WIDE:
         return replace(style, pattern=case.pattern, variant=case.variant)
     if style.is_activation and not case.focus:
         return replace(style, pattern=case.pattern, variant=case.variant + active.index(tensor))

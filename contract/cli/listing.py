@@ -3,7 +3,7 @@
 from contract.checking import find_contract
 from contract.cli import options
 from contract.errors import printable, short_path
-from contract.gates.table import CHECKS
+from contract.gates.checks import CHECKS
 from contract.runner.selection import Selection
 from contract.spec.model import Control, Kernel
 from contract.starter.unfinished import load_finished

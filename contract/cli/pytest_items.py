@@ -13,10 +13,10 @@ from contract.checking import Run, check
 from contract.compile.cache import cached
 from contract.devices.probe import choose_machine
 from contract.errors import NoVerdict, printable
-from contract.gates.table import CHECKS, GATES
+from contract.gates.checklist import ControlLedger, KernelLedger, Ledger, Scope
+from contract.gates.checks import CHECKS, GATES
 from contract.report.display import Silent
 from contract.report.junit import Verdict, control_test, control_verdict, gate_test, gate_verdict
-from contract.runner.ledger import ControlLedger, KernelLedger, Ledger, Scope
 from contract.runner.selection import Selection
 from contract.spec.model import Contract, Control, Kernel
 from contract.starter.unfinished import load_finished

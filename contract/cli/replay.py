@@ -12,10 +12,12 @@ from contract.checking import Run, check
 from contract.cli import options
 from contract.devices.probe import choose_machine
 from contract.errors import NoVerdict, short_path, unknown
+from contract.gates.checklist import KernelLedger, Ledger, Scope
+from contract.gates.checks import CHECKS
 from contract.gates.findings import Finding
+from contract.gates.tasks import Job
 from contract.report.display import Display
 from contract.reproducers.archive import Reproducer, unpack
-from contract.runner.ledger import KernelLedger, Ledger, Scope
 from contract.runner.selection import Selection
 from contract.spec.load import load_contract
 from contract.spec.model import Contract, Kernel
@@ -66,4 +68,4 @@ class _Saved(Selection):
         if saved.case.values.keys() != {*kernel.shapes[0], *kernel.params} or kernel.problem_at(saved.case.values):
             raise NoVerdict(f"the saved case does not fit the dims and params of {label}")
         scope = Scope((saved.check, saved.during), seed, has_gpu, self.cases)
-        return [KernelLedger(kernel, scope, cases=[(saved.during, saved.case)])]
+        return [KernelLedger(kernel, scope, jobs=[Job(CHECKS[saved.during], saved.case)])]

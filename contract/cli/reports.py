@@ -8,10 +8,10 @@ import typer
 
 from contract.cli.files import check_writable, write_whole
 from contract.errors import NoVerdict, short_path
+from contract.gates.results import Report
 from contract.report.display import Display
 from contract.report.junit import no_verdict_junit, report_junit
 from contract.report.markdown import no_verdict_markdown, report_markdown
-from contract.report.results import Report
 from contract.report.stored import read_report, report_json
 
 

@@ -8,12 +8,12 @@ from typing import Any
 
 from contract.cluster.tasks import Order, check_shard, mutate_shard
 from contract.errors import NoVerdict, short_path
+from contract.gates.results import Report
 from contract.mutation.campaign import Wanted, require_clean
 from contract.report.display import Display
 from contract.report.environment import commit_of
 from contract.report.merging import merge_reports, shard_report
 from contract.report.mutants import TriedMutant, missed_text
-from contract.report.results import Report
 from contract.reproducers.saving import write_reproducer
 from contract.runner.shards import Shard, families
 from contract.spec.model import Contract

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from contract.cases.case import Arrangement
 from contract.compile.entries import Entry
 from contract.compile.modules import Binary
 from contract.devices.allocations import Allocation, Allocations
@@ -18,6 +19,8 @@ from contract.numerics.arrays import Array
 ALIGNMENT = 256
 NAN_BYTE = 0xFF
 """Repeated, it is a NaN in every float type and -1 in every integer type."""
+LARGE_BYTE = 0x5A
+"""Repeated, it is a large positive number in every type. It gets through an `fmaxf`, which drops a NaN."""
 
 
 @dataclass(frozen=True)
@@ -30,7 +33,7 @@ class Conditions:
     """The byte on either side of each buffer."""
     schedule: int = 0
     """Above 0: another order of blocks and warps on the cpu backend, a competing load on a GPU."""
-    arrangement: str = ""
+    arrangement: Arrangement | None = None
     """Where tensors lie in their buffers; see placement.py."""
 
 

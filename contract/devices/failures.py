@@ -1,20 +1,29 @@
 """The ways in which a launch can go wrong, the same on every backend."""
 
 from dataclasses import dataclass
+from enum import StrEnum
 from typing import ClassVar
 
 
+class Cause(StrEnum):
+    """How a kernel failed. For a control, any but the first counts only where its `by` says so."""
+
+    RESULT = "result"
+    LAUNCH = "launch"
+    CRASH = "crash"
+    TIMEOUT = "timeout"
+
+
 class LaunchFailed(Exception):
-    cause: ClassVar[str]
-    """What a control's `by` must say for this to count."""
+    cause: ClassVar[Cause]
 
 
 class LaunchRefused(LaunchFailed):
-    cause = "launch"
+    cause = Cause.LAUNCH
 
 
 class Crashed(LaunchFailed):
-    cause = "crash"
+    cause = Cause.CRASH
 
 
 class ContextLost(Crashed):
@@ -26,7 +35,7 @@ class CaptureFailed(LaunchRefused):
 
 
 class TimedOut(LaunchFailed):
-    cause = "timeout"
+    cause = Cause.TIMEOUT
 
 
 class CannotRun(Exception):

@@ -5,9 +5,8 @@ import math
 from contract.compile.entries import Entry
 from contract.devices.launch import Launch
 from contract.devices.properties import properties_of
-from contract.spec.targets import SHARED_KIB, base_architecture
+from contract.spec.targets import GRID_CAP, SHARED_KIB, base_architecture
 
-GRID_CAP = 65_535
 MAX_GRID = (2**31 - 1, GRID_CAP, GRID_CAP)
 MAX_BLOCK = (1024, 1024, 64)
 MAX_THREADS = 1024

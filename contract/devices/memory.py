@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from contract.cases.case import Arrangement
 from contract.devices.device import Buffer, Conditions, Device, HostBuffer, as_bytes
 from contract.devices.failures import Sighting
 from contract.devices.placement import Placement, placements_of
@@ -15,7 +16,7 @@ Placements = dict[tuple[str, str], Placement]
 """By tensor and part."""
 
 
-def placements(kernel: Kernel, values: Mapping[str, Any], arrangement: str) -> Placements:
+def placements(kernel: Kernel, values: Mapping[str, Any], arrangement: Arrangement | None) -> Placements:
     return {
         (name, part): placement
         for name, tensor in kernel.tensors.items()

@@ -7,11 +7,10 @@ from typing import Any
 
 import numpy as np
 
+from contract.cases.case import Arrangement
 from contract.numerics.arrays import Array
 from contract.spec.model import Kernel
 from contract.spec.tensors import Tensor
-
-STRIDED, MISALIGNED, OVERLAPPED = "with padded strides", "at the least alignment", "with an output over an input"
 
 
 @dataclass(frozen=True)
@@ -47,26 +46,28 @@ class Placement:
         return int(changed.argmax()) - self.lead if changed.any() else None
 
 
-def placements_of(kernel: Kernel, tensor: Tensor, values: Mapping[str, Any], arrangement: str) -> dict[str, Placement]:
-    """By part. `arrangement` is one of the three above, or empty."""
+def placements_of(
+    kernel: Kernel, tensor: Tensor, values: Mapping[str, Any], arrangement: Arrangement | None
+) -> dict[str, Placement]:
+    """By part."""
     layout, placements = kernel.layout.get(tensor.name), {}
     for name, part in tensor.format.layout(tensor.shape(values)).items():
         item = part.dtype.itemsize
         stride = width = part.shape[-1] * item
         host, lead = tensor.name, 0
-        if layout and layout.stride and arrangement == STRIDED:
+        if layout and layout.stride and arrangement is Arrangement.STRIDE:
             # Every vector keeps the alignment that the tensor is promised.
             step = layout.align or 16
             stride = (width // step + 3) * step
-        if layout and layout.align and arrangement == MISALIGNED:
+        if layout and layout.align and arrangement is Arrangement.ALIGN:
             lead = max(layout.align, item)
-        if layout and layout.overlaps and arrangement == OVERLAPPED:
+        if layout and layout.overlaps and arrangement is Arrangement.OVERLAPS:
             host = layout.overlaps
         placements[name] = Placement(host, math.prod(part.shape[:-1]), width, stride, lead)
     return placements
 
 
-def stride_values(kernel: Kernel, values: Mapping[str, Any], arrangement: str) -> dict[str, int]:
+def stride_values(kernel: Kernel, values: Mapping[str, Any], arrangement: Arrangement | None) -> dict[str, int]:
     """The scalars that tell the kernel its strides, in elements."""
     strides = {}
     for name, layout in kernel.layout.items():
@@ -75,8 +76,3 @@ def stride_values(kernel: Kernel, values: Mapping[str, Any], arrangement: str) -
             item = tensor.format.layout((1,))[""].dtype.itemsize
             strides[layout.stride] = placements_of(kernel, tensor, values, arrangement)[""].stride // item
     return strides
-
-
-def arrangements(kernel: Kernel) -> list[str]:
-    fields = {STRIDED: "stride", MISALIGNED: "align", OVERLAPPED: "overlaps"}
-    return [name for name, key in fields.items() if any(getattr(layout, key) for layout in kernel.layout.values())]

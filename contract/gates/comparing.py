@@ -4,11 +4,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from contract.cases.inputs import Inputs, take_rows
+from contract.cases.batch import Tensors
+from contract.cases.inputs import Inputs
 from contract.gates.findings import Violation
 from contract.gates.harness import Harness
 from contract.gates.wrong_elements import describe_pattern, draw_picture, element_name, first_index
-from contract.launchers.execution import Tensors
 from contract.numerics import Encoded
 from contract.numerics.arrays import to_host
 from contract.numerics.formats.base import hex_bits
@@ -41,21 +41,15 @@ def shown(output: Encoded, part: str, index: tuple[int, ...]) -> str:
     return f"{replace(output, shape=(1,), parts={'': bits}).decode()[0]:.9g} ({hex_bits(bits[0])})"
 
 
-def rows_of(inputs: Inputs, outputs: Tensors, rows: slice | np.ndarray) -> Tensors:
-    """These rows of the outputs that have rows."""
-    declared = inputs.kernel.outputs
-    return {
-        name: take_rows(declared[name], output, inputs.values, rows)
-        for name, output in outputs.items()
-        if declared[name].has_rows
-    }
-
-
 def require_same_alone(harness: Harness, inputs: Inputs, whole: Tensors, first: int, count: int) -> None:
     """Runs `count` rows by themselves, and compares them with the same rows of the whole run."""
     rows = slice(first, first + count)
     part = inputs.take(rows)
-    got = rows_of(part, harness.run(part), slice(0, count))
+    got = part.rows_of(harness.run(part), slice(0, count))
     here = "when the row runs alone" if count == 1 else f"in a call of {count:,} rows"
     there = f"in a call of {inputs.rows:,} rows" + (f", where row 0 here is row {first:,}" if first else "")
-    require_same(harness, part, got, rows_of(inputs, whole, rows), here, there)
+    require_same(harness, part, got, inputs.rows_of(whole, rows), here, there)
+
+
+def filled(bits: np.ndarray, byte: int) -> np.ndarray:
+    return np.full(bits.itemsize, byte, np.uint8).view(bits.dtype)

@@ -10,8 +10,8 @@ from contract.cases import sweeps
 from contract.cases.case import Case
 from contract.cases.shapes import Shapes
 from contract.cases.styles import activations, has_matrix
-from contract.devices.limits import GRID_CAP
 from contract.gates.harness import Harness
+from contract.spec.targets import GRID_CAP
 from contract.spec.tensors import Tensor
 
 MOST_CALLS = 64

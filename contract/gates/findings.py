@@ -1,9 +1,15 @@
 """What examining one case can come to."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any, Literal
+from enum import StrEnum
+from typing import Generic, TypeVar
 
 from contract.cases.case import Case
+from contract.devices.failures import Cause
+from contract.spec.model import Kernel
+
+Answer = TypeVar("Answer")
 
 
 class Violation(Exception):
@@ -14,10 +20,6 @@ class Violation(Exception):
         self.picture, self.is_comparison = picture, is_comparison
 
 
-class NotRun(Exception):
-    """This case cannot be examined here. The message says why."""
-
-
 @dataclass(frozen=True)
 class Finding:
     check: str
@@ -25,8 +27,7 @@ class Finding:
     message: str
     during: str
     """The check whose case it was. `guards`, `inputs` and `repeat` also watch the launches of the others."""
-    cause: str = "result"
-    """result, launch, crash or timeout."""
+    cause: Cause = Cause.RESULT
     is_comparison: bool = False
     """Two runs differ, which means nothing if the kernel differs from itself."""
     picture: str = ""
@@ -34,19 +35,45 @@ class Finding:
     """What was run in place of the case, if the check had to choose another size."""
 
 
+class Status(StrEnum):
+    HELD = "held"
+    VACUOUS = "vacuous"
+    """It held, and no output could have failed."""
+    FAILED = "failed"
+    DECLINED = "declined"
+    """The launcher raised Refused."""
+    NOT_RUN = "not run"
+    NO_COMPILE = "no compile"
+    CANNOT_RUN = "cannot run"
+    """This backend cannot run the kernel at all."""
+    ERROR = "error"
+    """The whole run has no verdict."""
+
+
 @dataclass(frozen=True)
-class Outcome:
-    status: Literal["held", "toothless", "failed", "declined", "not run", "no compile", "cannot run", "error"]
-    """toothless: no output could have failed. declined: the launcher raised Refused."""
+class Evidence:
+    """What a case of gate 1 covered. Taken together, they show an output or an option that nothing tested."""
+
+    checked: frozenset[str] = frozenset()
+    """The outputs that could have failed."""
+    fingerprint: str = ""
+    launches: str = ""
+    consulted: tuple[str, ...] = ()
+    """The dims and params that the reference or the rule takes."""
+
+
+@dataclass(frozen=True)
+class Outcome(Generic[Answer]):
+    status: Status
     reason: str = ""
     findings: tuple[Finding, ...] = ()
     remarks: tuple[str, ...] = ()
-    fingerprint: str = ""
-    """Of the outputs, where the case is for the digest or for an option."""
-    inputs_fingerprint: str = ""
-    answer: Any = None
-    launches: str = ""
-    """Their entries and sizes, where the case is for an option."""
-    consulted: tuple[str, ...] = ()
-    """The params that the reference or the rule takes, where the case is for an option."""
+    evidence: Evidence = Evidence()
+    answer: Answer | None = None
+    """To a query."""
     lacked_memory: bool = False
+
+
+def repeats(kernel: Kernel, findings: Iterable[Finding] = ()) -> bool:
+    """Whether two runs of the kernel give the same bytes. If not, no comparison of bytes means anything."""
+    return kernel.promises("repeat") and not any((f.check, f.cause) == ("repeat", Cause.RESULT) for f in findings)

@@ -2,21 +2,21 @@
 
 import hashlib
 import math
-from typing import Any
 
-from contract.cases.case import Case, buffer_bytes
+from contract.cases.batch import Tensors
+from contract.cases.case import Case, Origin, buffer_bytes
 from contract.cases.inputs import InputMaker, Inputs, tensor_bytes
 from contract.cases.shapes import shapes_of
 from contract.devices.device import Conditions, Device
 from contract.devices.failures import Sighting
 from contract.devices.launch import Launch
 from contract.devices.session import Announce, Record
-from contract.gates.findings import NotRun
-from contract.launchers.execution import Executor, Tensors
+from contract.gates.findings import Evidence, repeats
+from contract.gates.not_run import NotRun, Why
+from contract.launchers.execution import Executor
 from contract.launchers.launcher import Values
 from contract.memo import Memo
 from contract.spec.model import Dims, Kernel
-from contract.spec.tensors import ROWS
 
 USUAL = Conditions()
 
@@ -46,10 +46,10 @@ class Workshop:
 
     def clear_for(self, case: Case, gpu_bytes: float) -> None:
         """Lets go of what the next case cannot use."""
-        has_the_same_weights = case.dims | {ROWS: 0} == self._last_dims | {ROWS: 0}
+        has_the_same_weights = case.dims | {case.batch: 0} == self._last_dims | {case.batch: 0}
         if not case.is_large or not has_the_same_weights:
             self.drop_large()
-        elif case.dims != self._last_dims or case.origin == "wide":  # there is room for only one wide run
+        elif case.dims != self._last_dims or case.origin is Origin.WIDE:  # there is room for only one wide run
             self.large_runs.clear()
         self._last_dims = case.dims
         self.device.keep_within(gpu_bytes)
@@ -72,12 +72,8 @@ class Harness:
         self.seen: list[Sighting] = []
         self.launches: list[Launch] = []
         """Those of the last run."""
-        self.may_compare = "repeat" not in kernel.waive and "repeat" not in kernel.known
-        self.fingerprint = self.inputs_fingerprint = ""
-        self.answer: Any = None
-        """What a step of measures.py found; in gate 1, the outputs that could have failed."""
-        self.consulted: tuple[str, ...] = ()
-        """The dims and params that the reference or the rule takes."""
+        self.may_compare = repeats(kernel)
+        self.evidence = Evidence()
 
     def inputs(self, case: Case | None = None) -> Inputs:
         case = case or self.case
@@ -85,7 +81,7 @@ class Harness:
         if case.is_large:
             self.workshop.has_large = True
             if case.needs_gpu and not self.executor.on_gpu:
-                raise NotRun("they need the kernel to be on a GPU")
+                raise NotRun(Why.KERNEL_IS_ON_HOST)
             if buffer_bytes(self.kernel, case.values) > 0.8 * self.device.free_bytes():
                 raise MemoryError
         inputs = self.workshop.maker.make(self.kernel, case)

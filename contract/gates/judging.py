@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
+from contract.cases.batch import Tensors
 from contract.cases.inputs import Inputs
 from contract.errors import NoVerdict
-from contract.gates.comparing import rows_of
-from contract.gates.findings import NotRun, Violation
+from contract.gates.findings import Violation
+from contract.gates.not_run import NotRun, Why
 from contract.gates.wrong_elements import describe_pattern, draw_picture, element_name, first_index
-from contract.launchers.execution import Tensors
 from contract.numerics import Encoded, UnsupportedOperation, as_interval, as_plain, assuming, judge
 from contract.numerics.arrays import module_of
 from contract.spec.functions import Function, user_traceback
@@ -102,10 +102,10 @@ def _in_blocks(kernel: Kernel, inputs: Inputs, outputs: Tensors, examine: Block,
             if size == inputs.rows:
                 examine(0, inputs, outputs)
             else:
-                examine(done, inputs.take(rows), rows_of(inputs, outputs, rows))
+                examine(done, inputs.take(rows), inputs.rows_of(outputs, rows))
         except MemoryError as error:
             if size <= 1 or not may_split:
-                raise NotRun("the reference does not fit in memory at their size") from error
+                raise NotRun(Why.REFERENCE_TOO_LARGE) from error
             size //= 2
             continue
         done = rows.stop

@@ -1,9 +1,10 @@
 """A kernel bound to large buffers, to be queued again and again, with its `setup` apart."""
 
+from contract.cases.batch import Tensors
 from contract.devices.cuda.gpu import CudaDevice
 from contract.devices.device import Conditions
 from contract.devices.memory import Memory
-from contract.launchers.execution import Executor, Tensors
+from contract.launchers.execution import Executor
 from contract.launchers.launcher import Values
 
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
+from contract.cases.case import Arrangement
 from contract.compile.code import Code, describe_code
 from contract.compile.modules import Binary, UnknownEntry, build_module
 from contract.compile.nvrtc import CompileFailed
@@ -138,7 +139,9 @@ class DeclaredLauncher(Launcher):
             raise module.with_traceback(None)
         return module
 
-    def _plan(self, values: Values, arrangement: str = "") -> tuple[list[PlannedLaunch], list[PlannedLaunch]]:
+    def _plan(
+        self, values: Values, arrangement: Arrangement | None = None
+    ) -> tuple[list[PlannedLaunch], list[PlannedLaunch]]:
         """Those of `setup`, and those of `launch`. A launcher's `Refused` passes through."""
         kernel = self.kernel
         offered = launch_scalars(kernel, values, arrangement) | views_of(kernel, values, arrangement)

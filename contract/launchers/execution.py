@@ -3,16 +3,14 @@
 import contextlib
 from collections.abc import Iterator, Sequence
 
+from contract.cases.batch import Tensors
 from contract.devices.device import Conditions, Device
 from contract.devices.failures import CannotRehearse
 from contract.devices.memory import Memory
 from contract.devices.session import Announce, Record, Session
 from contract.launchers.kinds import kind_of
 from contract.launchers.launcher import StartAgain, Values
-from contract.numerics import Encoded
 from contract.spec.model import Kernel
-
-Tensors = dict[str, Encoded]
 
 
 class Executor:

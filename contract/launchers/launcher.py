@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
+from contract.cases.case import Arrangement
 from contract.compile.code import Code
 from contract.devices.device import Device
 from contract.devices.failures import LaunchRefused
@@ -16,7 +17,6 @@ from contract.errors import Location, NoVerdict, Refused
 from contract.launchers.arguments import DoesNotFit, WrongArguments
 from contract.spec.functions import Function, user_traceback
 from contract.spec.model import Kernel
-from contract.spec.tensors import ROWS
 
 Values = Mapping[str, Any]
 Step = tuple[str, Callable[[], None]]
@@ -111,15 +111,15 @@ class Launcher(ABC):
             raise where.error(str(error)) from None
 
 
-def launch_scalars(kernel: Kernel, values: Values, arrangement: str) -> dict[str, Any]:
+def launch_scalars(kernel: Kernel, values: Values, arrangement: Arrangement | None) -> dict[str, Any]:
     """The dims and params, with `skip`, the live count and the strides, where `values` does not give them."""
-    usual = {name: -1 if name == "skip" else values.get(ROWS) for name in kernel.extra_scalars}
+    usual = {name: -1 if name == "skip" else values.get(kernel.batch) for name in kernel.extra_scalars}
     return {**usual, **stride_values(kernel, values, arrangement), **values}
 
 
 def without_rows(kernel: Kernel, offered: Values) -> dict[str, Any]:
     """What `setup` is given."""
-    hidden = {ROWS, *(name for name, tensor in kernel.tensors.items() if ROWS in tensor.names)}
+    hidden = kernel.batched_names
     return {name: value for name, value in offered.items() if name not in hidden}
 
 

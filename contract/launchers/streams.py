@@ -8,11 +8,12 @@ from typing import Any
 
 import cupy
 
+from contract.cases.batch import Tensors
 from contract.devices.cuda.gpu import CudaDevice
 from contract.devices.device import Conditions
 from contract.devices.failures import CaptureFailed, LaunchRefused
 from contract.devices.memory import Memory
-from contract.launchers.execution import Executor, Tensors
+from contract.launchers.execution import Executor
 from contract.launchers.launcher import Values
 
 

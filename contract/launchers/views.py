@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
+from contract.cases.case import Arrangement
 from contract.devices.placement import placements_of
 from contract.spec.model import Kernel
 from contract.spec.tensors import Tensor as Declaration
@@ -70,11 +71,13 @@ Tensor = Any
 """For annotating a launcher's tensors: each is a View, or Parts where its type has several buffers."""
 
 
-def views_of(kernel: Kernel, values: Mapping[str, Any], arrangement: str) -> dict[str, View | Parts]:
+def views_of(kernel: Kernel, values: Mapping[str, Any], arrangement: Arrangement | None) -> dict[str, View | Parts]:
     return {name: _view(kernel, tensor, values, arrangement) for name, tensor in kernel.tensors.items()}
 
 
-def _view(kernel: Kernel, tensor: Declaration, values: Mapping[str, Any], arrangement: str) -> View | Parts:
+def _view(
+    kernel: Kernel, tensor: Declaration, values: Mapping[str, Any], arrangement: Arrangement | None
+) -> View | Parts:
     shape = tensor.shape(values)
     layout, views = tensor.format.layout(shape), {}
     for name, place in placements_of(kernel, tensor, values, arrangement).items():

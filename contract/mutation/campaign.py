@@ -3,20 +3,22 @@
 import contextlib
 from dataclasses import dataclass, replace
 
+from contract.cases.shapes import shapes_of
 from contract.checking import Run, check
+from contract.devices.sanitizer import find_sanitizer
 from contract.errors import NoVerdict, short_path
-from contract.gates.findings import Outcome
-from contract.gates.table import CODE, USUAL
+from contract.gates.checklist import Scope
+from contract.gates.findings import Status
+from contract.gates.results import Report
+from contract.gates.tasks import Query
 from contract.mutation.journal import Journal
 from contract.mutation.mutants import Listed, Mutant, list_mutants, sampled
-from contract.mutation.trial import Baseline, Fate, only_job, try_mutant
+from contract.mutation.queries import CODE, USUAL_TEST_RESULTS
+from contract.mutation.trial import Baseline, Fate, try_mutant
 from contract.report import text
 from contract.report.display import Display
 from contract.report.mutants import Change, TriedMutant, missed_text
-from contract.report.results import Report
-from contract.runner.ledger import Scope
-from contract.runner.pool import Pool, Script
-from contract.runner.sanitizer import find_sanitizer
+from contract.runner.pool import Pool, ask
 from contract.runner.shards import Shard
 from contract.spec.model import Kernel
 
@@ -80,7 +82,7 @@ class Campaign:
     def _baseline(self, pool: Pool) -> Baseline:
         codes = _ask_each(pool, self._kernels, CODE, self._scope)
         compared = [kernel for kernel in self._kernels if kernel.reference and self._wanted.compare_usual]
-        usual = _ask_each(pool, compared, USUAL, self._scope)
+        usual = _ask_each(pool, compared, USUAL_TEST_RESULTS, self._scope)
         return Baseline(self._scope, codes, usual and {kernel: usual.get(kernel) or {} for kernel in self._kernels})
 
     def _chosen(self, mutants: list[Mutant]) -> list[Mutant]:
@@ -98,12 +100,9 @@ def require_clean(report: Report) -> None:
         raise NoVerdict(f"the kernels must pass before they are mutated, and they do not:\n{reasons}")
 
 
-def _ask_each(pool: Pool, kernels: list[Kernel], step: str, scope: Scope) -> dict:
-    def ask(kernel: Kernel) -> Script[Outcome]:
-        return (yield kernel, only_job(step, kernel, scope))
-
-    outcomes = dict(pool.drive((kernel, ask(kernel)) for kernel in kernels))
+def _ask_each(pool: Pool, kernels: list[Kernel], query: Query, scope: Scope) -> dict:
+    outcomes = dict(pool.drive((kernel, ask(kernel, query, shapes_of(kernel, scope.seed).first)) for kernel in kernels))
     for outcome in outcomes.values():
-        if outcome.status == "error":
+        if outcome.status is Status.ERROR:
             raise NoVerdict(outcome.reason)
     return {kernel: outcomes[kernel].answer for kernel in kernels}

@@ -2,26 +2,25 @@
 
 import functools
 import uuid
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 
-from contract.cases.case import MEMCHECKED, RACECHECKED, Case
+from contract.cases.case import Origin, SanitizerTool
+from contract.cases.shapes import shapes_of
 from contract.compile.code import Code
+from contract.devices.failures import Cause
 from contract.errors import NoVerdict
-from contract.gates.findings import Finding, Outcome
-from contract.gates.table import CHECKS, CODE, STEPS, USUAL
+from contract.gates.checklist import Scope, sanitized
+from contract.gates.checks import CHECKS
+from contract.gates.findings import Finding, Outcome, Status, repeats
+from contract.gates.tasks import Job
 from contract.mutation.mutants import Mutant
-from contract.runner.ledger import Job, Scope
-from contract.runner.pool import Script
-from contract.runner.sanitizer import sanitized
+from contract.mutation.queries import CODE, USUAL_TEST_RESULTS
+from contract.runner.pool import Script, ask
 from contract.spec.model import Kernel
 
-CHEAPEST_FIRST = (
-    "bound", "guards", "inputs", "extremes", "nonfinite", "skip", "written", "permute", "exact", "repeat",
-    "same_as", "over_cap", "rows", "wide", "limits",
-)  # fmt: skip
 GLANCE_CASES = 4
-COSTLY_STAGES = ("wide", MEMCHECKED, RACECHECKED, "served", "limits")
+COSTLY_STAGES = ("wide", *SanitizerTool, "served", "limits")
 """`limits` comes last, since it compiles each kernel for every target."""
 
 
@@ -49,8 +48,8 @@ def try_mutant(mutant: Mutant, baseline: Baseline) -> Script[Fate]:
     fate = None
     for clean in kernels:
         planted = mutant.planted_in(clean)
-        outcome = yield planted, only_job(CODE, clean, baseline.scope)
-        if outcome.status != "held":
+        outcome = yield from ask(planted, CODE, shapes_of(clean, baseline.scope.seed).first)
+        if outcome.answer is None:
             return Fate("unviable", outcome.reason.partition("\n")[0])
         if outcome.answer.is_same_as(baseline.codes[clean]):
             continue
@@ -81,21 +80,22 @@ def _first_red(kernel: Kernel, jobs: list[Job], scope: Scope) -> Script[Fate | N
         outcome = yield kernel, job
         red = _red_in(outcome, kernel, scope)
         # Other mutants hang and crash on the same GPU meanwhile, and must not be what makes this one red.
-        if red and (red.cause == "timeout" or job.needs_gpu or job.case.is_sanitized):
+        if red and (red.cause is Cause.TIMEOUT or job.needs_gpu or job.case.sanitizer):
             outcome = yield replace(kernel, identity=uuid.uuid4()), job  # a worker remembers runs by identity
             red = _red_in(outcome, kernel, scope)
-        if outcome.status in ("no compile", "cannot run"):
+        if outcome.status in (Status.NO_COMPILE, Status.CANNOT_RUN):
             return Fate("unviable", outcome.reason.partition("\n")[0])
         if red:
-            return Fate("caught", f"{red.check} of {kernel.name}" + f", by {red.cause}" * (red.cause != "result"))
+            return Fate(
+                "caught", f"{red.check} of {kernel.name}" + f", by {red.cause}" * (red.cause is not Cause.RESULT)
+            )
     return None
 
 
 def _red_in(outcome: Outcome, kernel: Kernel, scope: Scope) -> Finding | None:
     _raise_if_error(outcome)
     counted = _counted(kernel, scope.checks)
-    is_repeatable = "repeat" not in kernel.known and "repeat" not in kernel.waive
-    return next((f for f in outcome.findings if f.check in counted and (is_repeatable or not f.is_comparison)), None)
+    return next((f for f in outcome.findings if f.check in counted and (repeats(kernel) or not f.is_comparison)), None)
 
 
 def _usual_tests(mutant: Mutant, baseline: Baseline) -> Script[dict[str, bool]]:
@@ -103,42 +103,37 @@ def _usual_tests(mutant: Mutant, baseline: Baseline) -> Script[dict[str, bool]]:
     for clean in mutant.kernels:
         names = [name for name, passes in baseline.usual[clean].items() if passes and not caught.get(name)]
         if names:
-            outcome = yield mutant.planted_in(clean), only_job(USUAL, clean, baseline.scope)
+            outcome = yield from ask(
+                mutant.planted_in(clean), USUAL_TEST_RESULTS, shapes_of(clean, baseline.scope.seed).first
+            )
             _raise_if_error(outcome)
-            caught |= {name: outcome.status != "held" or not outcome.answer[name] for name in names}
+            caught |= {name: not (outcome.answer and outcome.answer[name]) for name in names}
     return caught
 
 
 def _raise_if_error(outcome: Outcome) -> None:
-    if outcome.status == "error":
+    if outcome.status is Status.ERROR:
         raise NoVerdict(outcome.reason)
 
 
 def _counted(kernel: Kernel, checks: Collection[str]) -> list[str]:
     """A check that is known to fail, or is waived, cannot take the credit."""
-    return [name for name in CHEAPEST_FIRST if name in checks and name not in kernel.known and name not in kernel.waive]
-
-
-def only_job(step: str, kernel: Kernel, scope: Scope) -> Job:
-    return Job(0, step, STEPS[step].cases(kernel, scope.seed)[0])
+    return sorted(filter(kernel.promises, set(checks)), key=lambda name: CHECKS[name].cost)
 
 
 @functools.cache
-def _jobs(kernel: Kernel, scope: Scope, stage: str) -> list[Job]:
-    jobs = [Job(0, check, case) for check, case in _cases(kernel, scope)]
+def _jobs(kernel: Kernel, scope: Scope, stage: str | SanitizerTool) -> list[Job]:
+    jobs = [
+        Job(CHECKS[name], case)
+        for name in _counted(kernel, scope.checks)
+        # The corner where every dim is ragged meets the most faults.
+        for case in sorted(CHECKS[name].cases(kernel, scope.seed), key=lambda case: case.origin is not Origin.CORNER)
+    ]
     if stage in ("wide", "limits"):
         return [job for job in jobs if job.check == stage and (scope.has_gpu or not job.needs_gpu)]
     if stage == "served":
         return [job for job in jobs if job.needs_gpu and scope.has_gpu and job.check != "wide"]
-    if stage in (MEMCHECKED, RACECHECKED):
-        watched = sanitized(kernel, _cases(kernel, scope)) if scope.sanitize and scope.has_gpu else []
-        return [Job(0, check, case) for check, case in watched if case.twist == stage]
+    if isinstance(stage, SanitizerTool):
+        return [job for job in sanitized(kernel, scope, jobs) if job.case.sanitizer is stage]
     small = [job for job in jobs if not job.needs_gpu and job.check != "limits"]
     return small[:GLANCE_CASES] if stage == "glance" else small[GLANCE_CASES:]
-
-
-def _cases(kernel: Kernel, scope: Scope) -> Iterator[tuple[str, Case]]:
-    for name in _counted(kernel, scope.checks):
-        cases = CHECKS[name].cases(kernel, scope.seed)
-        # The corner where every dim is ragged meets the most faults.
-        yield from ((name, case) for case in sorted(cases, key=lambda case: case.origin != "corner"))

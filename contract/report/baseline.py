@@ -5,7 +5,7 @@ from typing import Any
 
 from contract.devices.probe import Machine
 from contract.errors import NoVerdict, short_path
-from contract.report.results import KernelResult, Report
+from contract.gates.results import KernelResult, Report
 from contract.report.stored import read_report
 
 

@@ -8,10 +8,10 @@ from rich.table import Table
 from rich.text import Text
 
 from contract.errors import printable
-from contract.gates.table import CHECKS, GATES
+from contract.gates.checks import CHECKS, GATES
+from contract.gates.results import ControlResult, KernelResult, Report
 from contract.report import text
 from contract.report.baseline import baseline_lines
-from contract.report.results import ControlResult, KernelResult, Report
 from contract.report.summary import summary_line
 
 _STYLES = {"fail": "bold red", "known": "yellow", "vacuous": "yellow", "waived": "yellow", "not run": "dim"}

@@ -7,9 +7,9 @@ from typing import Literal
 from xml.etree import ElementTree
 
 from contract.errors import printable
-from contract.gates.table import CHECKS, GATES
+from contract.gates.checks import CHECKS, GATES
+from contract.gates.results import ControlResult, KernelResult, Report
 from contract.report import text
-from contract.report.results import ControlResult, KernelResult, Report
 from contract.report.summary import summary_line
 
 _TAGS = {"failed": "failure", "error": "error", "known": "skipped", "skipped": "skipped"}

@@ -4,10 +4,10 @@ import re
 from collections.abc import Iterable, Sequence
 
 from contract.errors import printable
-from contract.gates.table import CHECKS, GATES
+from contract.gates.checks import CHECKS, GATES
+from contract.gates.results import KernelResult, Report
 from contract.report import text
 from contract.report.baseline import baseline_lines
-from contract.report.results import KernelResult, Report
 from contract.report.summary import summary_line
 
 MAX_BLOCK_CHARACTERS = 20_000

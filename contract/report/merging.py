@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from contract.errors import NoVerdict
-from contract.report.results import ControlResult, Failure, KernelResult, Report
+from contract.gates.results import ControlResult, Failure, KernelResult, Report
 
 
 def shard_report(name: str, data: Mapping[str, Any]) -> Report:

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from contract.errors import NoVerdict, short_path
-from contract.report.results import REPORT_VERSION
+from contract.gates.results import REPORT_VERSION
 from contract.report.stored import read_versioned
 
 STATUSES = ("caught", "missed", "equivalent", "unviable")

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from contract.errors import NoVerdict, short_path
-from contract.report.results import REPORT_VERSION, Report
+from contract.gates.results import REPORT_VERSION, Report
 from contract.report.summary import summary_line
 
 

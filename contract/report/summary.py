@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable
 
-from contract.report.results import Report
+from contract.gates.results import CheckStatus, ControlStatus, Report
 
 
 def summary_line(report: Report) -> str:
@@ -13,22 +13,22 @@ def summary_line(report: Report) -> str:
     count = len(report.kernels)
     head = f"{sets.pop()}: {count} kernels," if len(sets) == 1 else f"{count} kernels:"
     parts = [
-        f"SUMMARY {head} {kernels['pass']} pass gates 1-4, {kernels['fail']} fail, "
-        f"{len(report.checks_with('known'))} known findings",
-        f"{len(report.controls)} controls: {controls['red']} red as planted, {controls['missed']} missed",
+        f"SUMMARY {head} {kernels[CheckStatus.PASS]} pass gates 1-4, {kernels[CheckStatus.FAIL]} fail, "
+        f"{len(report.checks_with(CheckStatus.KNOWN))} known findings",
+        f"{len(report.controls)} controls: {controls[ControlStatus.RED]} red as planted, {controls[ControlStatus.MISSED]} missed",
         f"{report.limit_problems} limit problems",
         f"on {report.device}",
     ]
     counts = {
-        "kernels not run": kernels["not run"],
+        "kernels not run": kernels[CheckStatus.NOT_RUN],
         "cases not run": sum(sum(kernel.cases_not_run.values()) for kernel in report.kernels),
-        "controls not run": controls["not run"],
+        "controls not run": controls[ControlStatus.NOT_RUN],
         "cases refused by a launcher": sum(kernel.cases_refused for kernel in report.kernels),
     }
     parts += [f"{number} {what}" for what, number in counts.items() if number]
     named = {
-        "waived checks": report.checks_with("waived"),
-        "vacuous checks": report.checks_with("vacuous"),
+        "waived checks": report.checks_with(CheckStatus.WAIVED),
+        "vacuous checks": report.checks_with(CheckStatus.VACUOUS),
         "assumptions": [pair for kernel in report.kernels for pair in _pairs(kernel.assume)],
         "stated tolerances": [" ".join(_pairs(k.tolerance)) for k in report.kernels if k.tolerance],
     }

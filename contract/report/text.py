@@ -3,8 +3,8 @@
 import textwrap
 from collections import Counter
 
-from contract.gates.table import CHECKS
-from contract.report.results import ControlResult, Failure, KernelResult, Report
+from contract.gates.checks import CHECKS
+from contract.gates.results import ControlResult, Failure, KernelResult, Report
 
 
 def kernel_line(kernel: KernelResult) -> str:

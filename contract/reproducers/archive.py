@@ -13,10 +13,10 @@ from pathlib import Path, PurePosixPath
 import numpy as np
 import yaml
 
-from contract.cases.case import Case
+from contract.cases.case import Case, Origin, Variation
 from contract.errors import NoVerdict, short_path
+from contract.gates.checks import CHECKS
 from contract.gates.findings import Finding
-from contract.gates.table import CHECKS
 from contract.numerics import Encoded
 from contract.spec.dump import kernel_fields
 from contract.spec.files import files_of
@@ -25,6 +25,8 @@ from contract.spec.model import Kernel
 REPRODUCER_VERSION = 1
 MANIFEST = "reproducer.json"
 MAX_UNPACKED_BYTES = 1 << 30
+
+_CASE_FIELDS = ("dims", "params", "origin", "seed", "pattern", "focus", "variant", "routing", "skip")
 
 
 @dataclass(frozen=True)
@@ -62,7 +64,7 @@ def pack(kernel: Kernel, finding: Finding, inputs: Mapping[str, Encoded] | None,
         "message": finding.message,
         "quanta": None if inputs is None else {name: tensor.quantum for name, tensor in inputs.items()},
     }
-    del manifest["case"]["saved_inputs"]
+    manifest["case"] = {name: getattr(finding.case, name) for name in _CASE_FIELDS} | {"twist": finding.case.how}
     stream = io.BytesIO()
     with zipfile.ZipFile(stream, "w", zipfile.ZIP_DEFLATED) as archive:
         archive.writestr(MANIFEST, json.dumps(manifest, indent=2))
@@ -96,7 +98,10 @@ def unpack(file: Path, folder: Path) -> Reproducer:
         fields = {key: manifest[key] for key in ("set", "kernel", "check", "during", "found_on")}
         if not {fields["check"], fields["during"]} <= CHECKS.keys():
             raise ValueError("it names an unknown check")
-        return Reproducer(**fields, case=Case(**manifest["case"], saved_inputs=saved))
+        case = Case(**{name: manifest["case"][name] for name in _CASE_FIELDS}, saved_inputs=saved)
+        variations = {each.value: each for kind in Variation.__subclasses__() for each in kind}
+        variation = variations[manifest["case"]["twist"]] if manifest["case"]["twist"] else None
+        return Reproducer(**fields, case=dataclasses.replace(case, origin=Origin(case.origin), variation=variation))
     except OSError as error:
         raise NoVerdict(f"{short_path(file)}: cannot read the reproducer: {error.strerror or error}") from None
     except (zipfile.BadZipFile, zlib.error, KeyError, TypeError, ValueError, EOFError) as error:

@@ -6,17 +6,22 @@ import shlex
 from collections.abc import Iterable
 from pathlib import Path
 
+from contract.cases.batch import Tensors
+from contract.cases.case import Origin
+from contract.cases.inputs import tensor_bytes
 from contract.errors import short_path
+from contract.gates.checklist import KernelLedger
 from contract.gates.findings import Finding
-from contract.gates.table import INPUTS
-from contract.report.results import Failure, KernelResult
+from contract.gates.harness import Harness
+from contract.gates.results import Failure, KernelResult
+from contract.gates.tasks import Query
 from contract.reproducers.archive import pack
 from contract.reproducers.shrinking import shrink
-from contract.runner.ledger import Job, KernelLedger
-from contract.runner.pool import Pool, Script
+from contract.runner.pool import Pool, Script, ask
 from contract.spec.model import Kernel
 
 DEFAULT_FOLDER = Path(".kernelgate")
+MAX_SAVED_INPUT_BYTES = 64 << 20
 
 
 def save_reproducers(
@@ -38,8 +43,8 @@ def _reproduce(kernel: Kernel, finding: Finding, failure: Failure, folder: Path,
     smallest = yield from shrink(kernel, finding)
     failure.smallest = smallest.case.describe(kernel)
     inputs = None
-    if smallest.check != "limits" and smallest.case.origin != "wide":
-        inputs = (yield kernel, Job(0, INPUTS, smallest.case)).answer
+    if smallest.check != "limits" and smallest.case.origin is not Origin.WIDE:
+        inputs = (yield from ask(kernel, Query("input bytes", _input_bytes), smallest.case)).answer
         if inputs is None and any(tensor.values.kind == "stored" for tensor in kernel.inputs.values()):
             return "no reproducer was saved, because its stored weights are too large"
     # The hash keeps a failure of changed code from overwriting an earlier one.
@@ -55,6 +60,13 @@ def _reproduce(kernel: Kernel, finding: Finding, failure: Failure, folder: Path,
     )
     name += f"-{smallest.check}-{hashlib.sha256(identity.encode()).hexdigest()[:6]}.zip"
     return write_reproducer(folder, name, pack(kernel, smallest, inputs, device), failure)
+
+
+def _input_bytes(harness: Harness) -> Tensors | None:
+    tensors = harness.workshop.maker.make(harness.kernel, harness.case).tensors
+    harness.workshop.has_large |= harness.case.is_large
+    fits = tensor_bytes(*tensors.values()) <= MAX_SAVED_INPUT_BYTES
+    return {name: tensor.to_host() for name, tensor in tensors.items()} if fits else None
 
 
 def write_reproducer(folder: Path, name: str, content: bytes, failure: Failure) -> str | None:

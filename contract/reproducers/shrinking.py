@@ -2,23 +2,25 @@
 
 from dataclasses import replace
 
-from contract.cases.case import GPU_SIZED, Case, buffer_bytes
+from contract.cases.case import Case, Origin, buffer_bytes
+from contract.cases.edges import is_valid, varied_dims
 from contract.cases.shapes import MAX_HOST_EDGE_BYTES
-from contract.cases.sizes import is_valid, varied_dims
+from contract.devices.failures import Cause
+from contract.gates.checks import CHECKS
 from contract.gates.findings import Finding
-from contract.runner.ledger import Job
+from contract.gates.tasks import Job
 from contract.runner.pool import Script
 from contract.spec.model import Kernel
 
 # A crash costs a new process, a large case may cost seconds, and a hang costs the whole time-out.
-ATTEMPTS = {"result": 120, "launch": 120, "crash": 6, "timeout": 0}
+ATTEMPTS = {Cause.RESULT: 120, Cause.LAUNCH: 120, Cause.CRASH: 6, Cause.TIMEOUT: 0}
 LARGE_ATTEMPTS = 40
 SINGLE_STEPS = 9
 
 
 def shrink(kernel: Kernel, finding: Finding) -> Script[Finding]:
     """Dims that the contract does not list keep their sizes, since no others are promised to work."""
-    if finding.case.origin == "wide":
+    if finding.case.origin is Origin.WIDE:
         return finding
     budget = min(ATTEMPTS[finding.cause], LARGE_ATTEMPTS) if finding.case.is_large else ATTEMPTS[finding.cause]
     tried: set[str] = set()
@@ -34,7 +36,7 @@ def shrink(kernel: Kernel, finding: Finding) -> Script[Finding]:
                 case = _resized(kernel, finding.case, name, steps * dim.step)
                 if case and case.id not in tried:
                     tried.add(case.id)
-                    outcome = yield kernel, Job(0, finding.during, case)
+                    outcome = yield kernel, Job(CHECKS[finding.during], case)
                     smaller = next(
                         (f for f in outcome.findings if (f.check, f.cause) == (finding.check, finding.cause)), None
                     )
@@ -55,7 +57,7 @@ def _resized(kernel: Kernel, case: Case, name: str, size: int) -> Case | None:
         return None
     if smaller.skip >= 0:
         smaller = replace(smaller, skip=min(smaller.skip, kernel.experts(smaller.values) - 1))
-    if smaller.origin in GPU_SIZED:
+    if smaller.origin.is_gpu_sized:
         is_small = buffer_bytes(kernel, smaller.values) <= MAX_HOST_EDGE_BYTES
-        smaller = replace(smaller, origin="edge" if is_small else "large edge")
+        smaller = replace(smaller, origin=Origin.EDGE if is_small else Origin.LARGE_EDGE)
     return smaller

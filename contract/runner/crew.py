@@ -6,10 +6,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from multiprocessing.connection import wait
 
+from contract.cases.case import Origin
 from contract.devices.probe import Machine
 from contract.gates.findings import Outcome
-from contract.gates.table import REST
-from contract.runner.ledger import Job
+from contract.gates.tasks import Job, Query
 from contract.runner.process import Post, Worker
 from contract.runner.room import ALONE, Room, bytes_needed, is_oversized
 from contract.spec.model import Kernel
@@ -20,6 +20,10 @@ MOST_CONTEXTS = 8
 """Of those, how many use one GPU: each takes over half a gigabyte of it. The others only compile."""
 MOST_LARGE = 3
 """Of those, how many take GPU-sized cases. More would only wait for memory."""
+
+
+REST = Query("rest", bool, launches=False)
+"""Asks nothing. With a small case, it makes a worker let go of its large buffers."""
 
 
 @dataclass(frozen=True)
@@ -67,7 +71,7 @@ class Crew:
                     self._dismiss(slot)
                 if outcome.lacked_memory and 0 < task.need < ALONE:
                     self._waiting[slot] = replace(task, need=ALONE)
-                elif task.job.check != REST:
+                elif task.job.task is not REST:
                     yield slot, outcome
 
     def close(self) -> None:
@@ -82,7 +86,7 @@ class Crew:
                 if size and slot not in self._working:
                     kernel, job = self._workers[slot].kernel, self._workers[slot].job
                     assert kernel and job
-                    self._start(slot, _Task(kernel, Job(0, REST, job.case.but(origin="shape", twist="")), 0))
+                    self._start(slot, _Task(kernel, Job(REST, job.case.but(origin=Origin.SHAPE, variation=None)), 0))
 
     def _start_if_there_is_room(self, slot: int) -> None:
         room = self._room(slot)
@@ -96,7 +100,7 @@ class Crew:
     def _start(self, slot: int, task: _Task) -> None:
         gpus, case = self._machine.gpus, task.job.case
         # The cpu backend sees by itself what the sanitizer saw, when it replays such a case.
-        sanitizer = case.twist if case.is_sanitized and self._machine.backend == "cuda" else ""
+        sanitizer = case.sanitizer if self._machine.backend == "cuda" else None
         post = Post(gpus[slot % len(gpus)] if gpus else None, slot < self.launchers, sanitizer)
         if slot in self._workers and self._workers[slot].post != post:
             self._dismiss(slot)

@@ -5,11 +5,11 @@ from collections import deque
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
-from contract.cases.case import MEMCHECKED, RACECHECKED
-from contract.gates.table import STEPS
-from contract.runner.ledger import Job, Ledger
+from contract.cases.batch import Batch
+from contract.cases.case import Origin, SanitizerTool
+from contract.gates.checklist import Ledger
+from contract.gates.tasks import Job
 from contract.runner.room import bytes_needed, is_oversized
-from contract.spec.tensors import ROWS
 
 MIN_JOBS_TO_SPLIT = 24
 
@@ -35,19 +35,19 @@ class Dealer:
         self._last_family: dict[int, str] = {}
         gpu_sized: list[Work] = []
         compiles = []
-        sanitized: dict[str, list[Lane]] = {MEMCHECKED: [], RACECHECKED: []}
+        sanitized: dict[SanitizerTool, list[Lane]] = {tool: [] for tool in SanitizerTool}
         for ledger in ledgers:
             kernel = ledger.kernel
             family = kernel.label if kernel.is_control else (kernel.same_as or kernel).label
             work = [(ledger, job) for job in ledger.jobs if job.index not in ledger.outcomes]
             gpu_sized += [each for each in work if each[1].needs_gpu]
-            small = [each for each in work if not each[1].needs_gpu and not each[1].case.is_sanitized]
-            launching = deque(each for each in small if STEPS[each[1].check].launches)
+            small = [each for each in work if not each[1].needs_gpu and not each[1].case.sanitizer]
+            launching = deque(each for each in small if each[1].task.launches)
             self._open.append(Lane(family, launching, may_split=not kernel.is_control))
-            compiling = deque(each for each in small if not STEPS[each[1].check].launches)
+            compiling = deque(each for each in small if not each[1].task.launches)
             compiles.append(Lane("", compiling, launches=False))
-            for twist, lanes in sanitized.items():
-                lanes.append(Lane(twist, deque(each for each in work if each[1].case.twist == twist)))
+            for tool, lanes in sanitized.items():
+                lanes.append(Lane(tool.name, deque(each for each in work if each[1].case.sanitizer is tool)))
         by_weights = itertools.groupby(sorted(gpu_sized, key=_sharing_order), key=lambda work: _sharing_order(work)[0])
         first = [Lane("", deque(work), is_gpu_sized=True) for _, work in by_weights]
         last = itertools.chain(*sanitized.values())  # a change of tool costs a new worker
@@ -100,9 +100,9 @@ def _sharing_order(work: Work) -> tuple:
     Controls go late, since most are red by then. The very largest cases go last, when other workers can be let go.
     """
     (ledger, job), kernel = work, work[0].kernel
-    inputs = [(tensor.type, tensor.shape({**job.case.values, ROWS: 1})) for tensor in kernel.inputs.values()]
+    inputs = [(tensor.type, tensor.shape(Batch(kernel).sized(job.case.values, 1))) for tensor in kernel.inputs.values()]
     weights = job.case.pattern if job.case.pattern in ("exact", "cancelling") else ""
     family = (kernel.same_as or kernel).label
     is_last = is_oversized(bytes_needed(kernel, job))
-    lane = (is_last, kernel.is_control, job.case.origin != "wide", job.case.origin, inputs, weights)
+    lane = (is_last, kernel.is_control, job.case.origin is not Origin.WIDE, job.case.origin, inputs, weights)
     return lane, job.case.rows, job.case.id, family, ledger.kernel.same_as is not None

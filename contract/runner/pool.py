@@ -3,12 +3,14 @@
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from typing import Any, TypeVar
 
+from contract.cases.case import Case
 from contract.devices.probe import Machine
 from contract.errors import NoVerdict
-from contract.gates.findings import Outcome
+from contract.gates.checklist import Ledger
+from contract.gates.findings import Answer, Outcome, Status
+from contract.gates.tasks import Job, Query
 from contract.runner.crew import Crew
 from contract.runner.lanes import Dealer, Work
-from contract.runner.ledger import Job, Ledger
 from contract.spec.model import Kernel
 
 DEFAULT_TIMEOUT = {"cuda": 30.0, "cpu": 120.0}
@@ -17,6 +19,10 @@ Key = TypeVar("Key")
 Result = TypeVar("Result")
 Script = Generator[tuple[Kernel, Job], Outcome, Result]
 """Work whose next job depends on the last outcome."""
+
+
+def ask(kernel: Kernel, query: Query[Answer], case: Case) -> Script[Outcome[Answer]]:
+    return (yield kernel, Job(query, case))
 
 
 class Pool:
@@ -45,7 +51,7 @@ class Pool:
             unfinished = [ledger for ledger in unfinished if ledger.pending]
             yield from finished
             for slot, outcome in crew.outcomes() if busy else ():
-                if outcome.status == "error":
+                if outcome.status is Status.ERROR:
                     raise NoVerdict(outcome.reason)
                 ledger, job = busy.pop(slot)
                 ledger.record(job, outcome)

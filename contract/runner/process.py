@@ -11,12 +11,14 @@ import time
 from dataclasses import dataclass, replace
 from multiprocessing.connection import Connection
 
+from contract.cases.case import SanitizerTool
+from contract.devices.failures import Cause
 from contract.devices.probe import Machine
-from contract.gates.findings import Finding, Outcome
+from contract.devices.sanitizer import Sanitizer
+from contract.gates.findings import Finding, Outcome, Status
+from contract.gates.tasks import Job
 from contract.launchers.kinds import kind_of
-from contract.runner.ledger import Job
 from contract.runner.notice import LaunchNotice
-from contract.runner.sanitizer import Sanitizer
 from contract.spec.model import Kernel
 
 SLOW_LAUNCH_FACTOR = 4
@@ -36,8 +38,7 @@ class Post:
     gpu: str | None
     """As CUDA_VISIBLE_DEVICES names it."""
     launches: bool
-    sanitizer: str
-    """The twist of the cases that it runs under compute-sanitizer, if it does."""
+    sanitizer: SanitizerTool | None
 
 
 class Worker:
@@ -67,7 +68,7 @@ class Worker:
 
     def start(self, kernel: Kernel, job: Job, gpu_bytes: float) -> None:
         self._notice.post(None)
-        self._send((None if kernel is self.kernel else kernel, job.check, job.case, gpu_bytes))
+        self._send((None if kernel is self.kernel else kernel, job, gpu_bytes))
         self.kernel, self.job = kernel, job
         self.next_look = time.monotonic() + self._launch_seconds()
 
@@ -77,10 +78,10 @@ class Worker:
             if self.connection.poll():
                 kind, content = self.connection.recv()
                 if kind == "error":
-                    return Outcome("error", content + self._last_words())
+                    return Outcome(Status.ERROR, content + self._last_words())
                 if kind == "last":
                     more = self._last_words()
-                    cause = "result" if "Invalid" in more else None  # the sanitizer stopped it at a stray access
+                    cause = Cause.RESULT if "Invalid" in more else None  # the sanitizer stopped it at a stray access
                     findings = tuple(
                         replace(f, message=f.message + more, cause=cause or f.cause) for f in content.findings
                     )
@@ -90,12 +91,12 @@ class Worker:
             with contextlib.suppress(subprocess.TimeoutExpired):
                 self._process.wait(5)
             how = f"crashed its process ({_exit_reason(self._process.returncode)})"
-            return self._ended(self._notice.read()[0], "crash", how)
+            return self._ended(self._notice.read()[0], Cause.CRASH, how)
         now = time.monotonic()
         launch, since = self._notice.read()
         allowed = self._launch_seconds() if launch else max(OTHER_WORK_SECONDS, self._timeout)
         if now > since + allowed:
-            return self._ended(launch, "timeout", f"did not finish in {allowed:g} s (see --timeout)")
+            return self._ended(launch, Cause.TIMEOUT, f"did not finish in {allowed:g} s (see --timeout)")
         self.next_look = min(since + allowed, now + self._launch_seconds())
         return None
 
@@ -129,17 +130,17 @@ class Worker:
             SLOW_LAUNCH_FACTOR if self.job.case.is_large or kind_of(self.kernel).allocates or self.sanitizer else 1
         )
 
-    def _ended(self, launch: str | None, cause: str, what_happened: str) -> Outcome:
+    def _ended(self, launch: str | None, cause: Cause, what_happened: str) -> Outcome:
         assert self.kernel and self.job
         self.stop()
         check, case = self.job.check, self.job.case
         if launch is None:
             return Outcome(
-                "error",
+                Status.ERROR,
                 f"the worker checking `{check}` of {self.kernel.label} {what_happened}, outside any launch: "
                 f"in the reference, in the compiler, or for lack of memory. The case: {case.describe(self.kernel)}",
             )
-        return Outcome("failed", findings=(Finding(check, case, f"{launch} {what_happened}", check, cause),))
+        return Outcome(Status.FAILED, findings=(Finding(check, case, f"{launch} {what_happened}", check, cause),))
 
 
 def _exit_reason(code: int | None) -> str:

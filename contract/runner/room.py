@@ -2,12 +2,11 @@
 
 import math
 
-from contract.cases.case import buffer_bytes, output_bytes
+from contract.cases.case import Origin, buffer_bytes, output_bytes
 from contract.gates.judging import BLOCK_ELEMENTS_ON_GPU
-from contract.gates.table import CHECKS
+from contract.gates.tasks import Check, Job
 from contract.launchers.kinds import kind_of
 from contract.numerics.interval.lazy import MOST_PIECE_ELEMENTS
-from contract.runner.ledger import Job
 from contract.spec.model import Kernel
 
 ALONE = math.inf
@@ -23,11 +22,11 @@ def bytes_needed(kernel: Kernel, job: Job) -> float:
     """An estimate. A case that finds too little memory beside others is run again alone."""
     if not job.needs_gpu:
         return 0
-    if kind_of(kernel).allocates or job.check not in CHECKS:
+    if kind_of(kernel).allocates or not isinstance(job.task, Check):
         return ALONE  # a library or host code allocates what it likes
     values = job.case.values
     buffers = buffer_bytes(kernel, values)
-    if job.case.origin == "wide":
+    if job.case.origin is Origin.WIDE:
         return buffers
     # Beside a run lie the first run's outputs, and those of the other form.
     kept = 2 * output_bytes(kernel, values)

@@ -3,8 +3,8 @@
 from dataclasses import dataclass, replace
 
 from contract.errors import NoVerdict, short_path, unknown
-from contract.gates.table import CHECKS
-from contract.runner.ledger import ControlLedger, KernelLedger, Ledger, Scope
+from contract.gates.checklist import ControlLedger, KernelLedger, Ledger, Scope
+from contract.gates.checks import CHECKS
 from contract.runner.shards import Shard
 from contract.spec.model import Contract, Control, Kernel
 

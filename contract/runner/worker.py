@@ -32,11 +32,11 @@ def serve() -> None:
         gc.freeze()
         kernel: Kernel
         while not workshop.is_spent:
-            new_kernel, check, case, gpu_bytes = connection.recv()
+            new_kernel, job, gpu_bytes = connection.recv()
             if new_kernel is not None:
                 kernel = new_kernel
-            workshop.clear_for(case, gpu_bytes)
-            outcome = examine(workshop, kernel, check, case)
+            workshop.clear_for(job.case, gpu_bytes)
+            outcome = examine(workshop, kernel, job)
             sys.stdout.flush()
             connection.send(("last" if workshop.is_spent else "outcome", outcome))
         os._exit(0)  # with the context lost, every object's clean-up would print an error

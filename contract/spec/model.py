@@ -11,7 +11,7 @@ from contract.errors import Location
 from contract.spec.expressions import Expression
 from contract.spec.functions import Function
 from contract.spec.sources import Source
-from contract.spec.tensors import ROWS, Tensor
+from contract.spec.tensors import DEFAULT_BATCH, Tensor
 
 Dims = dict[str, int]
 Params = dict[str, bool | int | float | str]
@@ -104,6 +104,8 @@ class Kernel:
     keeps_subnormals: bool
     tolerance: dict[str, float] | None
     targets: tuple[str, ...]
+    batch: str = DEFAULT_BATCH
+    """The dim along which results are independent. cases/batch.py works along it."""
     same_as: "Kernel | None" = None
     is_control: bool = False
     identity: uuid.UUID = field(default_factory=uuid.uuid4)
@@ -139,8 +141,12 @@ class Kernel:
         return any(tensor.has_rows for tensor in self.outputs.values())
 
     @property
-    def rows(self) -> Dim:
-        return self.dims.get(ROWS, Dim())
+    def batched_names(self) -> list[str]:
+        """The batch's dim and the tensors whose size follows it. `setup` may use none of them."""
+        return [self.batch, *(name for name, tensor in self.tensors.items() if self.batch in tensor.names)]
+
+    def promises(self, check: str) -> bool:
+        return check not in self.known and check not in self.waive
 
     @property
     def combinations(self) -> list[Params]:

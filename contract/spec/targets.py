@@ -10,3 +10,7 @@ SHARED_KIB = {
 def base_architecture(target: str) -> str:
     """sm_90a and sm_100f add instructions to sm_90 and sm_100, and have their limits."""
     return target[:-1] if target.endswith(("a", "f")) else target
+
+
+GRID_CAP = 65_535
+"""The most blocks along grid y or z, on every architecture."""

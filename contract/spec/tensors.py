@@ -15,7 +15,7 @@ from contract.spec.expressions import Expression, from_tree, parse_expressions, 
 from contract.spec.functions import Function, parse_function
 from contract.spec.paths import existing_file
 
-ROWS = "rows"
+DEFAULT_BATCH = "rows"
 MAX_RANK = 8
 
 _DECLARATION = re.compile(r"\s*([\w.]+)\s*\[(.*?)\]\s*(?:=(.*))?", re.S)
@@ -52,6 +52,7 @@ class Tensor:
     dims: tuple[Expression, ...]
     values: Values
     where: Location = field(compare=False, repr=False)
+    batch: str = DEFAULT_BATCH
 
     def __str__(self) -> str:
         return f"{self.name}: {self.type}[{', '.join(dim.text for dim in self.dims)}]"
@@ -62,7 +63,7 @@ class Tensor:
 
     @property
     def has_rows(self) -> bool:
-        return ROWS in self.dims[0].names
+        return self.batch in self.dims[0].names
 
     @property
     def is_free(self) -> bool:
@@ -74,7 +75,7 @@ class Tensor:
 
     def entries_per_row(self, values: Mapping[str, Any]) -> int:
         """How many entries of the first axis one row owns: more than one in `[rows * slots, n]`."""
-        return self.dims[0].size({**values, ROWS: 1})
+        return self.dims[0].size({**values, self.batch: 1})
 
     def total_bytes(self, values: Mapping[str, Any]) -> int:
         return sum(self.part_bytes(values).values())

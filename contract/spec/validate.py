@@ -9,7 +9,7 @@ from contract.spec.expressions import Expression
 from contract.spec.fields import KernelEntry, Written
 from contract.spec.functions import Function
 from contract.spec.model import STREAM, CallSpec, Kernel
-from contract.spec.tensors import ROWS, Tensor
+from contract.spec.tensors import Tensor
 
 MAX_COMBINATIONS = 512
 MAX_SHAPE_BYTES = 2 << 30
@@ -74,8 +74,8 @@ def _check_roles(kernel: Kernel, entry: KernelEntry) -> None:
 
 
 def _check_names_are_distinct(kernel: Kernel, entry: KernelEntry) -> None:
-    if ROWS in kernel.params:
-        raise entry["params"][ROWS].where.error("`rows` is a dim; give it in `shapes`")
+    if kernel.batch in kernel.params:
+        raise entry["params"][kernel.batch].where.error("`rows` is a dim; give it in `shapes`")
     roles = {"module": "the launcher's module"}
     named = [(name, "a scalar of `skip`, `live` or `layout`", kernel.where) for name in kernel.extra_scalars]
     named += [(name, "a dim", entry["shapes"][0][name].where) for name in kernel.shapes[0]]
@@ -116,7 +116,7 @@ def _check_skip(kernel: Kernel, entry: KernelEntry) -> None:
 
 
 def _check_live(kernel: Kernel, entry: KernelEntry) -> None:
-    if kernel.live and ROWS not in kernel.shapes[0]:
+    if kernel.live and kernel.batch not in kernel.shapes[0]:
         raise entry["live"].where.error("`live` counts rows, and this kernel has no dim named `rows`")
     tensor = kernel.inputs.get(kernel.live or "")
     if tensor and (tensor.type not in ("i32", "i64") or [dim.text for dim in tensor.dims] != ["1"]):
@@ -154,8 +154,7 @@ def _check_launches(kernel: Kernel, scalars: list[str]) -> None:
 
 
 def _first_with_rows(kernel: Kernel, names: Collection[str]) -> str | None:
-    with_rows = {ROWS, *(name for name, tensor in kernel.tensors.items() if ROWS in tensor.names)}
-    return min(with_rows & set(names), default=None)
+    return min(set(kernel.batched_names) & set(names), default=None)
 
 
 def _check_parts(kernel: Kernel, expression: Expression) -> None:
@@ -181,7 +180,7 @@ def _check_shape(kernel: Kernel, shape: Written, group: str) -> None:
         if dim and not dim.allows(size):
             limits = f"a multiple of {dim.step}, from {dim.min}" + (f" to {dim.max}" if dim.max else "")
             raise shape[name].where.error(f"{name} is {size} here, but `dims` says that it is {limits}; change one")
-        if size == 0 and name == ROWS and dim is None:
+        if size == 0 and name == kernel.batch and dim is None:
             raise shape[name].where.error("rows is 0 here; allow that with `rows: {min: 0}` in `dims`")
     values = {**shape.value, **kernel.defaults}
     if problem := kernel.problem_at(values):
@@ -198,12 +197,12 @@ def _check_shape(kernel: Kernel, shape: Written, group: str) -> None:
 def _check_rows(kernel: Kernel) -> None:
     values = {**kernel.shapes[0], **kernel.defaults}
     for tensor in [*kernel.inputs.values(), *kernel.outputs.values()]:
-        if any(ROWS in dim.names for dim in tensor.dims[1:]):
+        if any(kernel.batch in dim.names for dim in tensor.dims[1:]):
             raise tensor.where.error(f"`rows` must be the first dim of every tensor that has it, unlike in {tensor}")
         if not tensor.has_rows:
             continue
         per_row = tensor.entries_per_row(values)
-        if any(tensor.dims[0].size({**values, ROWS: rows}) != rows * per_row for rows in (2, 3, 1021)):
+        if any(tensor.dims[0].size({**values, kernel.batch: rows}) != rows * per_row for rows in (2, 3, 1021)):
             raise tensor.where.error(
                 f"the first dim of {tensor} must be `rows` or a multiple of it, so that rows can be sliced"
             )

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 from contract.compile.declarations import Program
 from contract.compile.lexer import Tokens
-from contract.spec.tensors import ROWS
+from contract.spec.tensors import DEFAULT_BATCH
 from contract.starter.signatures import Signature, Variable, aliases_in, fields_of, variable
 from contract.starter.unfinished import TODO
 
@@ -53,7 +53,7 @@ class Arguments:
         self.inputs: dict[str, Slot] = {}
         self.outputs: dict[str, Slot] = {}
         self.params: dict[str, Slot] = {}
-        self.dims = [ROWS]
+        self.dims = [DEFAULT_BATCH]
         self.has_torch_tensors = False
         self._program, self._body, self._host = program, signature.body, host
         self._names = {"stream"} if host else set()
@@ -111,8 +111,8 @@ class Arguments:
 
     def _scalar(self, declared: Variable, type: str, *, is_field: bool) -> str:
         is_size = type[0] in "iu"
-        is_rows = is_size and _ROW_COUNT.fullmatch(declared.name) and ROWS not in self._names
-        name = ROWS if is_rows else self._new_name(declared.name)
+        is_rows = is_size and _ROW_COUNT.fullmatch(declared.name) and DEFAULT_BATCH not in self._names
+        name = DEFAULT_BATCH if is_rows else self._new_name(declared.name)
         self._names.add(name)
         if not is_size:
             self.params[name] = Slot(TODO, "[false, true] tries both" if type == "bool" else declared.type)
@@ -147,7 +147,7 @@ class Arguments:
 
     def _new_name(self, name: str) -> str:
         name = name or "field"
-        while keyword.iskeyword(name) or name in _RESERVED or name in self._names or name == ROWS:
+        while keyword.iskeyword(name) or name in _RESERVED or name in self._names or name == DEFAULT_BATCH:
             name += "_"
         self._names.add(name)
         return name

@@ -2,8 +2,8 @@ import pytest
 
 from contract.bench.arms import Request, parse_shape, plan_comparisons
 from contract.bench.changes import parse_change
+from contract.bench.timing import least_traffic, round_order
 from contract.errors import NoVerdict
-from contract.gates.timing import least_traffic, round_order
 from contract.spec.load import load_contract
 from tests.support import ROOT, SCALE_CU, write_project
 

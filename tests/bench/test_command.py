@@ -6,8 +6,8 @@ import pytest
 
 from contract.bench import campaign, quiet
 from contract.bench.arms import Request, plan_comparisons
+from contract.bench.campaign import check_arm
 from contract.bench.changes import parse_change
-from contract.bench.checks import check_arm
 from contract.devices.probe import CPU
 from contract.errors import NoVerdict
 from contract.runner.pool import Pool

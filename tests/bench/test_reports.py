@@ -3,14 +3,13 @@ import json
 import pytest
 
 from contract.bench.arms import Comparison, Contrast
-from contract.bench.campaign import AtShape, Compared, Settings
-from contract.bench.checks import Checked
+from contract.bench.campaign import AtShape, Checked, Compared, Settings
 from contract.bench.figures import exit_code, report_figures
 from contract.bench.markdown import figures_markdown
 from contract.bench.noise import difference, spread
 from contract.bench.quiet import GpuUse, gpu_objections, host_objections
+from contract.bench.timing import HeatResult, Timing
 from contract.devices.probe import Machine
-from contract.gates.timing import HeatResult, Timing
 from contract.launchers.launcher import Build
 
 SETTINGS = Settings(Machine("cuda", "A GPU", "sm_90"), rounds=5)

@@ -1,13 +1,13 @@
 import numpy as np
 import pytest
 
+from contract.cases.edges import edge_sizes, is_valid
 from contract.cases.inputs import InputMaker
 from contract.cases.routing import draw_routing
 from contract.cases.scale import WIDE_OFFSET, indexed_elements
 from contract.cases.shapes import shapes_of
-from contract.cases.sizes import edge_sizes, is_valid
 from contract.devices.cpu import CpuDevice
-from contract.gates.table import CHECKS
+from contract.gates.checks import CHECKS
 from contract.spec.load import load_contract
 from contract.spec.model import Dim
 from tests.support import write_project

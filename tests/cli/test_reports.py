@@ -9,10 +9,10 @@ from xml.etree import ElementTree
 import pytest
 from markdown_it import MarkdownIt
 
-from contract.gates.table import CHECKS
+from contract.gates.checks import CHECKS
+from contract.gates.results import ControlResult, Failure, KernelResult, Report
 from contract.report.junit import gate_verdict, no_verdict_junit, report_junit
 from contract.report.markdown import no_verdict_markdown, report_markdown
-from contract.report.results import ControlResult, Failure, KernelResult, Report
 from tests.support import COMMAND, ROOT, SCALE_CU, run, write_project
 
 AWKWARD_TEXTS = [

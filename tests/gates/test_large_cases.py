@@ -3,9 +3,10 @@
 import pytest
 
 from contract.devices.cpu import CpuDevice
+from contract.gates.checks import CHECKS
 from contract.gates.examine import examine
 from contract.gates.harness import Workshop
-from contract.gates.table import CHECKS
+from contract.gates.tasks import Job
 from contract.spec.load import load_contract
 from tests.support import write_project
 
@@ -40,7 +41,7 @@ FIELDS = {
     ],
 )
 def test_large_cases_catch_narrow_offsets_and_one_bad_row(tmp_path, monkeypatch, defines, failures):
-    for module in ("contract.cases.scale", "contract.gates.scale"):
+    for module in ("contract.cases.scale", "contract.gates.checks.scale"):
         monkeypatch.setattr(f"{module}.WIDE_OFFSET", 2**16)
     monkeypatch.setattr("contract.cases.inputs.MAX_DRAWN_ELEMENTS", 2**12)
     monkeypatch.setattr("contract.gates.judging.BLOCK_ELEMENTS_ON_HOST", 2**12)
@@ -54,7 +55,7 @@ def test_large_cases_catch_narrow_offsets_and_one_bad_row(tmp_path, monkeypatch,
     workshop = Workshop(device, lambda launch, **_: None)
     checks = failures or ("bound", "exact", "repeat", "rows", "guards", "written", "wide")
     outcomes = [
-        examine(workshop, kernel, check, case)
+        examine(workshop, kernel, Job(CHECKS[check], case))
         for check in checks
         for case in CHECKS[check].cases(kernel, 0)
         if case.needs_gpu
@@ -68,7 +69,7 @@ def test_large_cases_catch_narrow_offsets_and_one_bad_row(tmp_path, monkeypatch,
 
 
 def test_one_forms_wide_outputs_are_dropped_before_the_other_form_runs(tmp_path, monkeypatch):
-    for module in ("contract.cases.scale", "contract.gates.scale"):
+    for module in ("contract.cases.scale", "contract.gates.checks.scale"):
         monkeypatch.setattr(f"{module}.WIDE_OFFSET", 2**12)
     write_project(tmp_path, {"a": {}, "b": {"same_as": "a"}})
     device = CpuDevice()
@@ -77,7 +78,7 @@ def test_one_forms_wide_outputs_are_dropped_before_the_other_form_runs(tmp_path,
     for kernel in load_contract(tmp_path / "contract.yaml").sets["demo"].kernels.values():
         (case,) = CHECKS["wide"].cases(kernel, 0)
         workshop.clear_for(case, 1)
-        assert examine(workshop, kernel, "wide", case).status == "held"
+        assert examine(workshop, kernel, Job(CHECKS["wide"], case)).status == "held"
         held = []
         workshop.large_runs.keep_if(lambda key, held=held: held.append(key[0]) or True)
         assert held == [kernel]

@@ -2,7 +2,7 @@
 
 import pytest
 
-from contract.gates.table import CHECKS
+from contract.gates.checks import CHECKS
 from contract.spec.load import load_contract
 from tests.support import SCALE, SCALE_CU, kernelgate, run, write_project
 

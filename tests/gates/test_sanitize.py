@@ -2,11 +2,11 @@
 
 import pytest
 
-from contract.cases.case import MEMCHECKED, RACECHECKED
+from contract.cases.case import SanitizerTool
 from contract.cases.shapes import shapes_of
+from contract.devices.sanitizer import find_sanitizer
 from contract.gates.findings import Finding
 from contract.reproducers.archive import pack
-from contract.runner.sanitizer import find_sanitizer
 from contract.spec.load import load_contract
 from tests.support import SCALE, SCALE_CU, kernelgate, run, write_project
 
@@ -56,16 +56,16 @@ def test_racecheck_sees_a_missing_barrier_that_changes_no_output(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("fields", "check", "twist", "words"),
+    ("fields", "check", "tool", "words"),
     [
-        ({"source": "over_read.cu"}, "guards", MEMCHECKED, "over_read.cu:3"),
-        (exchanging("(void)0"), "repeat", RACECHECKED, "exchange.cu:"),
+        ({"source": "over_read.cu"}, "guards", SanitizerTool.MEMCHECK, "over_read.cu:3"),
+        (exchanging("(void)0"), "repeat", SanitizerTool.RACECHECK, "exchange.cu:"),
     ],
 )
-def test_what_the_sanitizer_found_replays_without_it(tmp_path, fields, check, twist, words):
+def test_what_the_sanitizer_found_replays_without_it(tmp_path, fields, check, tool, words):
     write_project(tmp_path, {"bad": fields}, files=FILES)
     kernel = load_contract(tmp_path / "contract.yaml").sets["demo"].kernels["bad"]
-    finding = Finding(check, shapes_of(kernel, 0).first.but(twist=twist), "", check)
+    finding = Finding(check, shapes_of(kernel, 0).first.but(variation=tool), "", check)
     (tmp_path / "saved.zip").write_bytes(pack(kernel, finding, None, "a GPU"))
     ran = kernelgate(tmp_path, "replay", "saved.zip", "--backend", "cpu")
     assert ran.code == 1, ran

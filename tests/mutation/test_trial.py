@@ -3,18 +3,20 @@
 import pytest
 
 from contract.compile.code import Code
-from contract.gates.findings import Finding, Outcome
-from contract.gates.table import CHECKS, CODE
+from contract.devices.failures import Cause
+from contract.gates.checklist import Scope
+from contract.gates.checks import CHECKS
+from contract.gates.findings import Finding, Outcome, Status
 from contract.mutation.mutants import Mutant
+from contract.mutation.queries import CODE
 from contract.mutation.trial import Baseline, try_mutant
-from contract.runner.ledger import Scope
 from contract.spec.load import load_contract
 from tests.support import SCALE_CU, write_project
 
 DOUBTFUL = {
     "a time-out": ("timeout", lambda job: job.check == "bound"),
     "a GPU-sized case": ("result", lambda job: job.needs_gpu),
-    "a sanitized case": ("result", lambda job: job.case.is_sanitized),
+    "a sanitized case": ("result", lambda job: job.case.sanitizer),
 }
 
 
@@ -28,10 +30,10 @@ def fate_when(tmp_path, cause, is_red, times):
             planted, job = script.send(outcome)
         except StopIteration as stop:
             return stop.value.status, red_kernels
-        outcome = Outcome("held", answer=Code("b", "b", frozenset()))
-        if job.check != CODE and is_red(job) and len(red_kernels) < times:
+        outcome = Outcome(Status.HELD, answer=Code("b", "b", frozenset()))
+        if job.task is not CODE and is_red(job) and len(red_kernels) < times:
             red_kernels.append(planted)
-            outcome = Outcome("failed", findings=(Finding(job.check, job.case, "", job.check, cause),))
+            outcome = Outcome(Status.FAILED, findings=(Finding(job.check, job.case, "", job.check, Cause(cause)),))
 
 
 @pytest.mark.parametrize("kind", DOUBTFUL)

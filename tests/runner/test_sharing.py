@@ -8,9 +8,9 @@ from multiprocessing import Pipe
 import pytest
 
 from contract.devices.probe import Machine, first_with_its_kind
-from contract.gates.findings import Outcome
-from contract.gates.table import REST
+from contract.gates.findings import Outcome, Status
 from contract.runner import crew
+from contract.runner.crew import REST
 from contract.runner.pool import Pool
 from contract.runner.selection import Selection
 from contract.spec.load import load_contract
@@ -23,7 +23,7 @@ SERVED = [{"rows": 1 << power, "n": n} for power in (10, 14, 17) for n in (1024,
 class Farm:
     """Records every start, with what the workers on that GPU may then be holding."""
 
-    def __init__(self, monkeypatch, cores, answer=lambda job, size: Outcome("held")):
+    def __init__(self, monkeypatch, cores, answer=lambda job, size: Outcome(Status.HELD)):
         self.starts, self.holdings, self.workers, self.alive = [], [], [], []
         farm = self
 
@@ -75,7 +75,7 @@ def test_large_cases_run_together_only_while_they_fit(monkeypatch, ledgers):
     together = [sum(sizes) for sizes in farm.holdings if len(sizes) > 1]
     assert together
     assert max(together) <= GPU.memory / 2
-    assert any(job.check == REST for _, _, job in farm.starts)
+    assert any(job.task is REST for _, _, job in farm.starts)
 
 
 def test_a_case_that_needs_all_the_memory_is_not_kept_out_by_smaller_ones(monkeypatch, ledgers):
@@ -118,7 +118,9 @@ def test_scripts_share_the_memory_too(monkeypatch, ledgers):
 
 def test_a_case_that_lacks_memory_in_company_is_run_again_alone(monkeypatch, ledgers):
     def answer(job, size):
-        return Outcome("not run", lacked_memory=True) if job.needs_gpu and size < math.inf else Outcome("held")
+        return (
+            Outcome(Status.NOT_RUN, lacked_memory=True) if job.needs_gpu and size < math.inf else Outcome(Status.HELD)
+        )
 
     farm = Farm(monkeypatch, cores=4, answer=answer)
     run_all(GPU, ledgers)

@@ -88,7 +88,7 @@ class ExtensionLauncher(HostLauncher, ArrayLauncher):
                 return _torch_device().as_gpu(self.library.array(*description))
 
             return {name: array_of(tensor, values, buffers, make) for name, tensor in kernel.tensors.items()}
-        placed = placements(kernel, values, "")
+        placed = placements(kernel, values, None)
         with self._calling(session, is_users=False):
             sizes = buffer_sizes(placed)
             data = {name: torch.empty(size, dtype=torch.uint8, device="cuda") for name, size in sizes.items()}

@@ -1,4 +1,4 @@
-"""The valid sizes of a dim, and its edges."""
+"""Chooses the sizes at which a dim is tried: either side of its tile, and its limits, moved to valid ones."""
 
 import math
 from collections.abc import Iterator
@@ -6,14 +6,13 @@ from dataclasses import replace
 
 from contract.errors import NoVerdict
 from contract.spec.model import Dim, Dims, Kernel, Params
-from contract.spec.tensors import ROWS
 
 SEARCH_STEPS = 512
 
 
 def varied_dims(kernel: Kernel) -> dict[str, Dim]:
-    """The listed dims and `rows`, with steps raised to whole blocks of the formats that run along them."""
-    dims = ({ROWS: kernel.rows} if ROWS in kernel.shapes[0] else {}) | kernel.dims
+    """The listed dims and the batch's, with steps raised to whole blocks of the formats that run along them."""
+    dims = ({kernel.batch: Dim()} if kernel.batch in kernel.shapes[0] else {}) | kernel.dims
     for tensor in kernel.tensors.values():
         if (name := tensor.dims[-1].text) in dims:
             step = math.lcm(dims[name].step, tensor.format.multiple)

@@ -1,9 +1,28 @@
 """A run's verdicts as plain records. The JSON report is these, field for field."""
 
 from dataclasses import dataclass, field
+from enum import StrEnum
 from typing import Any
 
 REPORT_VERSION = 1
+
+
+class CheckStatus(StrEnum):
+    """A kernel's own status is one of the first three."""
+
+    PASS = "pass"
+    FAIL = "fail"
+    NOT_RUN = "not run"
+    KNOWN = "known"
+    WAIVED = "waived"
+    VACUOUS = "vacuous"
+    NOT_APPLICABLE = "n/a"
+
+
+class ControlStatus(StrEnum):
+    RED = "red"
+    MISSED = "missed"
+    NOT_RUN = "not run"
 
 
 @dataclass
@@ -25,10 +44,9 @@ class Failure:
 class KernelResult:
     set: str
     name: str
-    status: str
-    """pass, fail, or not run: this backend cannot run it."""
+    status: CheckStatus
     digest: str | None
-    checks: dict[str, str]
+    checks: dict[str, CheckStatus]
     inputs_digest: str | None = None
     """Of the inputs behind `digest`. Two digests can be compared only where these agree."""
     failures: list[Failure] = field(default_factory=list)
@@ -51,8 +69,7 @@ class KernelResult:
 class ControlResult:
     set: str
     name: str
-    status: str
-    """red, missed or not run."""
+    status: ControlStatus
     of: str
     expect: str
     detail: str
@@ -76,16 +93,16 @@ class Report:
     shard: dict[str, Any] | None = None
     """Its `index` and `count`, and the whole run's `sources` and `order` of kernels and controls."""
 
-    def checks_with(self, status: str) -> list[str]:
+    def checks_with(self, status: CheckStatus) -> list[str]:
         return [name for kernel in self.kernels for name, each in kernel.checks.items() if each == status]
 
     @property
     def limit_problems(self) -> int:
-        return self.checks_with("fail").count("limits")
+        return self.checks_with(CheckStatus.FAIL).count("limits")
 
     @property
     def exit_code(self) -> int:
         statuses = {kernel.status for kernel in self.kernels} | {control.status for control in self.controls}
-        if statuses & {"fail", "missed"} or self.limit_problems:
+        if statuses & {CheckStatus.FAIL, ControlStatus.MISSED} or self.limit_problems:
             return 1
-        return 2 if any(kernel.status == "not run" for kernel in self.kernels) else 0
+        return 2 if any(kernel.status == CheckStatus.NOT_RUN for kernel in self.kernels) else 0

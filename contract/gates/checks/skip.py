@@ -1,38 +1,32 @@
-"""Gate 3: the kernel writes all that it should, and touches nothing else."""
+"""Gate 3, `skip`: the rows of a skipped expert, or of an id of -1, are left alone."""
 
 from dataclasses import replace
 
 import numpy as np
 
-from contract.cases.case import Case, output_bytes
+from contract.cases.batch import Tensors
+from contract.cases.case import Case, Padding, output_bytes
 from contract.cases.inputs import Inputs
-from contract.cases.shapes import Shapes
-from contract.devices.device import NAN_BYTE, Conditions
+from contract.cases.shapes import MANY_ROWS, Shapes
+from contract.devices.device import LARGE_BYTE, NAN_BYTE, Conditions
 from contract.devices.failures import Sighting
-from contract.gates.comparing import require_same, rows_of, shown
+from contract.gates.comparing import filled, require_same, shown
 from contract.gates.findings import Violation
 from contract.gates.harness import Harness
+from contract.gates.tasks import Check, Compares
 from contract.gates.wrong_elements import describe_pattern, draw_picture, element_name, first_index, routed_ids
-from contract.launchers.execution import Tensors
 from contract.numerics import Encoded
 from contract.numerics.arrays import to_host
 from contract.spec.tensors import buffer_name
 
-LARGE_BYTE = 0x5A
-"""Repeated, it is a large positive number in every type. It gets through an `fmaxf`, which drops a NaN."""
-MORE_FILLS = (0xDA, 0x00)
-"""A large negative number and zero, for `fminf` and for flags."""
 MAX_SERVED_SKIP_BYTES = 64 << 20
-IGNORED = "with some ids of -1"
 
 
 def skip_cases(shapes: Shapes) -> list[Case]:
     kernel = shapes.kernel
-    ignores = kernel.route is not None and kernel.route.values.option("ignored", shapes.first.values, 0)
-    bases = [*(shapes.with_rows(case, max(case.rows, 19)) for case in shapes.main), *shapes.options] if ignores else []
-    cases = [case.but(twist=IGNORED) for case in bases]
     if not kernel.skip:
-        return cases
+        return ignored_cases(shapes)
+    cases = ignored_cases(shapes)
 
     def skipping(case: Case, routing: str, share: float) -> Case:
         return case.but(routing=routing, skip=round(share * (kernel.experts(case.values) - 1)))
@@ -45,7 +39,7 @@ def skip_cases(shapes: Shapes) -> list[Case]:
 
 
 def skip(harness: Harness) -> bool:
-    if harness.case.twist:
+    if harness.case.variation is Padding.IGNORED_IDS:
         return _ignores_unrouted_rows(harness)
     inputs = harness.inputs()
     expert = harness.case.skip + harness.kernel.first_expert(inputs.values)
@@ -64,6 +58,14 @@ def skip(harness: Harness) -> bool:
                     wanted = {name: _spliced(plain[name], got[name], ids == expert)}
                     require_same(harness, inputs, {name: got[name]}, wanted, f"with skip={expert}", "without skip")
     return any(routed_ids(tensor, inputs) is not None for tensor in harness.kernel.outputs.values())
+
+
+def ignored_cases(shapes: Shapes) -> list[Case]:
+    route = shapes.kernel.route
+    if route is None or not route.values.option("ignored", shapes.first.values, 0):
+        return []
+    bases = [*(shapes.with_rows(case, max(case.rows, MANY_ROWS)) for case in shapes.main), *shapes.options]
+    return [case.but(variation=Padding.IGNORED_IDS) for case in bases]
 
 
 def _ignores_unrouted_rows(harness: Harness) -> bool:
@@ -114,7 +116,7 @@ def _require_left_alone(inputs: Inputs, name: str, got: Encoded, is_skipped: np.
         if name in inputs.tensors:
             held = to_host(inputs.tensors[name].parts[part])
         else:
-            held = _filled(bits, 0 if tensor.values.kind == "zeros" else fill)
+            held = filled(bits, 0 if tensor.values.kind == "zeros" else fill)
         wrong = _per_element(is_skipped, bits) & (bits != held)
         if wrong.any():
             index = first_index(wrong)
@@ -140,67 +142,16 @@ def _require_other_rows_unchanged(harness: Harness, inputs: Inputs, name: str, g
         return
     ids = inputs.tensors[route.name].decode().reshape(inputs.rows, -1)
     others = np.flatnonzero((ids != harness.case.skip + harness.kernel.first_expert(inputs.values)).all(axis=1))
-    mine, theirs = (rows_of(inputs, {name: run[name]}, others) for run in (got, plain))
+    mine, theirs = (inputs.rows_of({name: run[name]}, others) for run in (got, plain))
     require_same(harness, inputs.take(others), mine, theirs, f"with skip={harness.case.skip}", "without skip")
 
 
-def _filled(bits: np.ndarray, byte: int) -> np.ndarray:
-    return np.full(bits.itemsize, byte, np.uint8).view(bits.dtype)
-
-
-def tour(shapes: Shapes) -> list[Case]:
-    return shapes.everywhere
-
-
-def guards(harness: Harness) -> bool:
-    """Stray accesses are sighted in every run. What is left is a read that only shows in the outputs."""
-    inputs = harness.inputs()
-    first = harness.run(inputs)
-    if harness.executor.on_gpu or harness.launcher.lends_arrays:
-        if not harness.may_compare:
-            harness.seen.append(Sighting(None, "guards saw only writes, since `repeat` does not hold", explains=False))
-        second = harness.run(inputs, Conditions(guard=LARGE_BYTE))
-        here = "when the bytes round the buffers change, so something outside a buffer is read"
-        require_same(harness, inputs, second, first, here, "before")
-    return True
-
-
-def inputs_cases(shapes: Shapes) -> list[Case]:
-    return shapes.everywhere if shapes.kernel.inputs.keys() - shapes.kernel.outputs.keys() else []
-
-
-def inputs_unchanged(harness: Harness) -> bool:
-    """A changed input is sighted in every run, so there is only the run to make."""
-    harness.run(harness.inputs())
-    return True
-
-
-def written(harness: Harness) -> bool:
-    inputs = harness.inputs()
-    first = harness.run(inputs)
-    for fill in (LARGE_BYTE, *(MORE_FILLS if harness.case.origin in ("shape", "corner") else ())):
-        second = harness.run(inputs, Conditions(fill=fill))
-        for name, output in second.items():
-            for part, bits in output.parts.items():
-                if not harness.device.same_bytes(bits, first[name].parts[part]):
-                    _require_written(inputs, name, part, to_host(first[name].parts[part]), to_host(bits), fill)
-        here = f"when outputs, scratch and shared memory start as {fill:#04x} bytes"
-        require_same(harness, inputs, second, first, here, f"when they start as {NAN_BYTE:#04x}")
-    return True
-
-
-def _require_written(inputs: Inputs, name: str, part: str, first: np.ndarray, second: np.ndarray, fill: int) -> None:
-    wrong = (first == _filled(first, NAN_BYTE)) & (second == _filled(second, fill))
-    if wrong.any():
-        raise Violation(
-            f"{element_name(buffer_name(name, part), first_index(wrong))} is never written, or is a copy of memory "
-            f"that is not\n{describe_pattern(wrong, inputs.kernel.outputs[name], inputs)}",
-            picture=draw_picture(wrong),
-        )
-
-
-def written_cases(shapes: Shapes) -> list[Case]:
-    """Zero rows and empty experts are where a kernel is tempted to return early."""
-    kernel, cases = shapes.kernel, list(shapes.everywhere)
-    cases += [case.but(routing="skewed") for case in shapes.main if kernel.route]
-    return cases + [shapes.with_rows(case, 7).but(pattern="hollow") for case in shapes.main]
+SKIP = Check(
+    "skip",
+    3,
+    skip_cases,
+    skip,
+    cost=6,
+    compares=Compares.PARTLY,
+    vacuous_because="no output has the routing input's dims",
+)

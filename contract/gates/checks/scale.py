@@ -1,28 +1,25 @@
-"""Gate 4: the kernel still holds with more rows than a grid axis takes, at 64-bit offsets, and on every target."""
+"""Gate 4, `over_cap` and `wide`: the kernel holds with more rows than a grid axis takes, and at 64-bit offsets."""
 
 import contextlib
 import math
 
 import numpy as np
 
+from contract.cases.batch import Batch, Tensors
 from contract.cases.case import Case
+from contract.cases.edges import is_valid
 from contract.cases.inputs import Inputs
-from contract.cases.scale import WIDE_OFFSET, indexed_elements, with_other_row_lengths
-from contract.cases.shapes import Shapes, shapes_of
-from contract.cases.sizes import is_valid, moved_to
-from contract.compile import nvrtc
-from contract.compile.nvrtc import CompileFailed
+from contract.cases.scale import WIDE_OFFSET, indexed_elements, over_cap_cases, wide_cases, with_other_row_lengths
+from contract.cases.shapes import shapes_of
 from contract.devices.failures import CannotRehearse, LaunchRefused
-from contract.devices.limits import GRID_CAP
 from contract.errors import Refused
-from contract.gates.comparing import require_same, require_same_alone, rows_of
-from contract.gates.findings import NotRun, Violation
+from contract.gates.comparing import require_same, require_same_alone
+from contract.gates.findings import Violation
 from contract.gates.harness import Harness
 from contract.gates.judging import array_module, hold_to_reference
-from contract.launchers.execution import Tensors
-from contract.launchers.kinds import kind_of
-from contract.spec.targets import base_architecture
-from contract.spec.tensors import ROWS
+from contract.gates.not_run import NotRun, Why
+from contract.gates.tasks import Check, Compares
+from contract.spec.targets import GRID_CAP
 
 SLICE_ROUTED_ROWS = 30_011
 """Under 2^15, so that a 16-bit index cannot be wrong in the same way on both sides."""
@@ -37,7 +34,7 @@ def over_cap(harness: Harness) -> bool:
             with contextlib.suppress(Refused, CannotRehearse):
                 harness.launcher.rehearse({**case.dims, **params})
     inputs = harness.inputs()
-    if not harness.device.is_gpu and ROWS in case.dims:
+    if not harness.device.is_gpu and case.batch in case.dims:
         _require_affordable(harness, inputs)
     whole = harness.run(inputs)
     slots = max(kernel.slots(case.values), 1)
@@ -82,15 +79,15 @@ def wide(harness: Harness) -> bool:
 def _require_sound(harness: Harness, inputs: Inputs, whole: Tensors, first: int, count: int) -> None:
     """Where the contract admits that a row's bytes vary, these rows are held to the reference instead."""
     kernel, rows = harness.kernel, slice(first, first + count)
-    if harness.may_compare and "rows" not in kernel.known and "rows" not in kernel.waive:
+    if harness.may_compare and kernel.promises("rows"):
         require_same_alone(harness, inputs, whole, first, count)
     elif kernel.reference and all(tensor.has_rows for tensor in kernel.outputs.values()):
         try:
-            hold_to_reference(kernel, inputs.take(rows), rows_of(inputs, whole, rows), array_module(whole))
+            hold_to_reference(kernel, inputs.take(rows), inputs.rows_of(whole, rows), array_module(whole))
         except Violation as error:
             raise Violation(f"counting from row {first:,}: {error}", picture=error.picture) from None
     else:
-        raise NotRun("a row's bytes vary with the row count, and there is no reference to hold them to")
+        raise NotRun(Why.NOTHING_TO_COMPARE)
 
 
 def _launchable(harness: Harness) -> Case:
@@ -112,7 +109,7 @@ def _wide_weights(harness: Harness) -> bool:
     try:
         inputs = harness.inputs()
     except LaunchRefused as error:
-        raise NotRun(f"the launch cannot take weights that large: {error}") from None
+        raise NotRun(Why.WEIGHTS_REFUSED, error) from None
     harness.workshop.maker.large.clear()  # they are about to be changed where they lie
     experts, slots = kernel.experts(inputs.values), kernel.slots(inputs.values)
     low = np.arange(math.prod(route.shape(inputs.values))) % slots
@@ -134,11 +131,11 @@ def _wide_weights(harness: Harness) -> bool:
 
 
 def _valid_count(harness: Harness, rows: int) -> int:
-    case = harness.case
-    dims = moved_to(harness.kernel, case.dims, case.params, ROWS, max(rows, 1))
-    if dims is None or dims != {**case.dims, ROWS: dims[ROWS]} or dims[ROWS] >= case.rows:
-        raise NotRun("no smaller row count is valid at their dims")
-    return dims[ROWS]
+    case, batch = harness.case, Batch(harness.kernel)
+    dims = batch.nearest(case.dims, case.params, max(rows, 1))
+    if dims is None or dims != batch.sized(case.dims, batch.size(dims)) or batch.size(dims) >= case.rows:
+        raise NotRun(Why.NO_SMALLER_BATCH)
+    return batch.size(dims)
 
 
 def _each_alone(harness: Harness, inputs: Inputs, whole: Tensors, rows: list[int]) -> None:
@@ -158,36 +155,16 @@ def _require_affordable(harness: Harness, inputs: Inputs) -> None:
         costs.append(harness.device.steps - before)
     per_row = (costs[1] - costs[0]) / max(counts[1] - counts[0], 1)
     if 2 * per_row * inputs.rows > MAX_EMULATED_STEPS:
-        raise NotRun("they are too much work for a CPU; list more dims in `dims`, or give `over_cap` shorter rows")
+        raise NotRun(Why.TOO_MUCH_WORK)
 
 
-def limits_cases(shapes: Shapes) -> list[Case]:
-    """A launch needs no memory to be measured, so the largest shapes are tried with every option too."""
-    kernel = shapes.kernel
-    at_a_max = [case for case in shapes.edges if any(case.dims[name] == dim.max for name, dim in kernel.dims.items())]
-    largest = [case.but(params=params) for case in [*shapes.served, *at_a_max] for params in kernel.combinations]
-    return (
-        shapes.everywhere + [case for case in largest if is_valid(kernel, case.dims, case.params)]
-        if kind_of(kernel).sees_launches
-        else []
-    )
-
-
-def limits(harness: Harness) -> bool:
-    launcher, values = harness.launcher, harness.case.values
-    targets = harness.kernel.targets or (harness.device.arch,)
-    known = [target for target in targets if base_architecture(target) in nvrtc.architectures()]
-    launcher.compile()
-    problems = []
-    for target in known:
-        try:
-            launcher.rehearse(values, target)
-        except LaunchRefused as error:
-            problems.append(str(error))
-        except CompileFailed as error:
-            problems.append(f"it does not compile for {target}:\n{error}")
-    if problems:
-        raise Violation("\n".join(dict.fromkeys(problems)))
-    if unknown := [target for target in targets if target not in known]:
-        raise NotRun("NVRTC {}.{} cannot compile for ".format(*nvrtc.version()) + ", ".join(unknown))
-    return True
+OVER_CAP = Check(
+    "over_cap",
+    4,
+    over_cap_cases,
+    over_cap,
+    cost=12,
+    compares=Compares.PARTLY,
+    vacuous_because="none of its shapes passes 65,535",
+)
+WIDE = Check("wide", 4, wide_cases, wide, cost=14, compares=Compares.ONLY)

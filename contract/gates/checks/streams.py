@@ -3,12 +3,13 @@
 import itertools
 from typing import Any
 
-from contract.cases.case import STREAM_TWISTS, Case
+from contract.cases.case import Case, StreamUse
 from contract.cases.inputs import Inputs
 from contract.cases.shapes import Shapes, shapes_of
 from contract.gates.comparing import require_same
-from contract.gates.findings import NotRun
 from contract.gates.harness import Harness
+from contract.gates.not_run import NotRun, Why
+from contract.gates.tasks import Part
 
 ROUNDS = 4
 LARGER_CALL = 16
@@ -16,18 +17,19 @@ LARGER_CALL = 16
 
 def stream_cases(shapes: Shapes) -> list[Case]:
     bases = [shapes.first, shapes.with_rows(shapes.first, 1), shapes.with_rows(shapes.first, 257)]
-    return [case.but(twist=STREAM_TWISTS[name]) for name in shapes.kernel.streams for case in bases]
+    return [case.but(variation=StreamUse[name.upper()]) for name in shapes.kernel.streams for case in bases]
 
 
 def same_on_any_stream(harness: Harness) -> bool:
     if not harness.executor.on_gpu:
-        raise NotRun("they need the kernel to be on a GPU")
-    first = harness.inputs()
+        raise NotRun(Why.KERNEL_IS_ON_HOST)
+    harness.may_compare, first = True, harness.inputs()
     fresh = harness.inputs(harness.case.but(seed=harness.case.seed + 1)).tensors
     # Only the rows change, as in an engine, so that `setup` need not run again.
     second = first.but(**{name: fresh[name] for name, tensor in harness.kernel.inputs.items() if tensor.has_rows})
-    name = next(name for name, twist in STREAM_TWISTS.items() if twist == harness.case.twist)
-    {"side": _behind_a_producer, "graph": _from_a_graph, "concurrent": _two_at_once}[name](harness, first, second)
+    ways = {StreamUse.SIDE: _behind_a_producer, StreamUse.GRAPH: _from_a_graph, StreamUse.CONCURRENT: _two_at_once}
+    assert isinstance(harness.case.variation, StreamUse)
+    ways[harness.case.variation](harness, first, second)
     return any(tensor.has_rows for tensor in harness.kernel.inputs.values())
 
 
@@ -35,7 +37,7 @@ def _call(harness: Harness, inputs: Inputs) -> Any:
     from contract.launchers.streams import Call
 
     harness.run(inputs)
-    with harness.executor.running(f"the call {harness.case.twist}"):
+    with harness.executor.running(f"the call {harness.case.how}"):
         return Call(harness.executor, inputs.values, inputs.tensors)
 
 
@@ -43,7 +45,7 @@ def _behind_a_producer(harness: Harness, stale: Inputs, inputs: Inputs) -> None:
     """Work that goes to any other stream starts early, and finds the last call's inputs."""
     call, wanted = _call(harness, stale), harness.run(inputs)
     staged, steps = call.staged(inputs.tensors), call.steps()
-    with harness.executor.running(f"the call {harness.case.twist}"):
+    with harness.executor.running(f"the call {harness.case.how}"):
         harness.device.synchronize()
         with call.current():
             harness.device.stall()
@@ -93,3 +95,6 @@ def _two_at_once(harness: Harness, *both: Inputs) -> None:
             results = [call.outputs(inputs.tensors) for call, inputs in zip(calls, both, strict=True)]
         for inputs, got, alone in zip(both, results, wanted, strict=True):
             require_same(harness, inputs, got, alone, "beside another call on a second stream", "alone")
+
+
+STREAMS = Part(StreamUse, stream_cases, same_on_any_stream)

@@ -1,18 +1,19 @@
 """The worker's part of `kernelgate bench`: it names a kernel's binary, and times several kernels at one shape."""
 
 import statistics
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from contract.cases.case import Case, output_bytes
+from contract.cases.batch import Tensors
+from contract.cases.case import Origin, case_of, output_bytes
 from contract.cases.inputs import Inputs
 from contract.gates.findings import Violation
 from contract.gates.harness import Harness
 from contract.gates.judging import array_module, hold_to_reference, hold_to_rule
-from contract.launchers.execution import Tensors
+from contract.gates.tasks import Query
 from contract.launchers.launcher import Build
 from contract.spec.model import Dims, Kernel
 
@@ -30,14 +31,6 @@ class Entrant:
     kernel: Kernel
     dims: Dims
     build: Build
-
-
-@dataclass(frozen=True)
-class Heat(Case):
-    """The case of the timing step."""
-
-    entrants: tuple[Entrant, ...] = ()
-    rounds: int = 0
 
 
 @dataclass(frozen=True)
@@ -62,26 +55,28 @@ class HeatResult:
     """What two events measure with nothing between them."""
 
 
-def take_build(harness: Harness) -> bool:
-    harness.answer = harness.launcher.build()
-    return True
+def _build(harness: Harness) -> Build:
+    return harness.launcher.build()
 
 
-def take_times(harness: Harness) -> bool:
+BUILD = Query("build", _build, launches=False)
+
+
+def take_times(entrants: Sequence[Entrant], rounds: int, harness: Harness) -> HeatResult:
     from contract.devices.cuda.gpu import CudaDevice
     from contract.devices.cuda.timing import Stopwatch
     from contract.launchers.bound_call import BoundCall
 
-    heat, device = harness.case, harness.device
-    assert isinstance(heat, Heat) and isinstance(device, CudaDevice)
+    device = harness.device
+    assert isinstance(device, CudaDevice)
     watch = Stopwatch(device)
     bandwidth = statistics.median(watch.copy_bandwidths(SIDE_RUNS))
     empty = statistics.median(watch.time([lambda: None])[0][0] for _ in range(SIDE_RUNS))
-    arms = [_harness_of(harness, entrant) for entrant in heat.entrants]
+    arms = [_harness_of(harness, entrant) for entrant in entrants]
     inputs = [arm.inputs() for arm in arms]
     calls = [BoundCall(arm.executor, device, own.values, own.tensors) for arm, own in zip(arms, inputs, strict=True)]
     runs: list[list[tuple[list[float], bool]]] = [[] for _ in arms]
-    for turn in range(WARM_UP_ROUNDS + heat.rounds):
+    for turn in range(WARM_UP_ROUNDS + rounds):
         for index in round_order(len(arms), turn):
             with harness.executor.running(f"a timed call of {arms[index].kernel.name}"):
                 runs[index].append(watch.time([calls[index].launch], calls[index].reset))
@@ -97,8 +92,7 @@ def take_times(harness: Harness) -> bool:
         traffic = least_traffic(arm.kernel, own.values, routed)
         timings.append(Timing(arm.launcher.build(), times, setup, launches, has_host_time, traffic, fingerprint))
         call.close()
-    harness.answer = HeatResult(timings, bandwidth, empty)
-    return True
+    return HeatResult(timings, bandwidth, empty)
 
 
 def round_order(count: int, turn: int) -> list[int]:
@@ -126,7 +120,7 @@ def least_traffic(kernel: Kernel, values: Mapping[str, Any], routed: Mapping[str
 
 
 def _harness_of(harness: Harness, entrant: Entrant) -> Harness:
-    case = Case(entrant.dims, entrant.kernel.defaults, "served", harness.case.seed)
+    case = case_of(entrant.kernel, entrant.dims, Origin.SERVED, harness.case.seed)
     arm = Harness(harness.workshop, entrant.kernel, case)
     # The checks may have launched entries that this shape does not, and the binary must be theirs.
     arm.launcher.include(entrant.build.entries)
@@ -134,7 +128,7 @@ def _harness_of(harness: Harness, entrant: Entrant) -> Harness:
 
 
 def _require_right(kernel: Kernel, inputs: Inputs, outputs: Tensors) -> None:
-    if "bound" in kernel.known or "bound" in kernel.waive:
+    if not kernel.promises("bound"):
         return
     try:
         if kernel.reference:

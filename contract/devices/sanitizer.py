@@ -4,18 +4,20 @@ import functools
 import os
 import shutil
 import tempfile
-from collections.abc import Iterable
 from pathlib import Path
 
-from contract.cases.case import MEMCHECKED, RACECHECKED, Case
-from contract.launchers.kinds import kind_of
-from contract.spec.model import Kernel
+from contract.cases.case import SanitizerTool
 
 REPORT_LINES = 7
 _OPTIONS = {
     # An error ends the context, so the launch that made it fails and takes the blame.
-    MEMCHECKED: ("--tool=memcheck", "--destroy-on-device-error=context", "--padding=65536", "--print-limit=1"),
-    RACECHECKED: ("--tool=racecheck", "--print-limit=0"),
+    SanitizerTool.MEMCHECK: (
+        "--tool=memcheck",
+        "--destroy-on-device-error=context",
+        "--padding=65536",
+        "--print-limit=1",
+    ),
+    SanitizerTool.RACECHECK: ("--tool=racecheck", "--print-limit=0"),
 }
 
 
@@ -25,21 +27,13 @@ def find_sanitizer() -> str | None:
     return shutil.which("compute-sanitizer") or shutil.which("compute-sanitizer", path=f"{toolkit}/bin")
 
 
-def sanitized(kernel: Kernel, cases: Iterable[tuple[str, Case]]) -> list[tuple[str, Case]]:
-    """The cases that `--sanitize` adds to these. A library's races are not the launcher's to mend."""
-    kind = kind_of(kernel)
-    twists = {"guards": kind.uses_device and MEMCHECKED, "repeat": kind.sees_launches and RACECHECKED}
-    small = [(check, case) for check, case in cases if not case.is_large and not case.twist]
-    return [(check, case.but(twist=twist)) for check, case in small if (twist := twists.get(check))]
-
-
 class Sanitizer:
-    def __init__(self, twist: str) -> None:
+    def __init__(self, tool: SanitizerTool) -> None:
         self._folder = tempfile.TemporaryDirectory(prefix="kernelgate-")
         self._log = Path(self._folder.name, "log")
-        self.race_log = self._log if twist == RACECHECKED else None
+        self.race_log = self._log if tool is SanitizerTool.RACECHECK else None
         """A race does not stop its launch, so the worker looks for it there."""
-        self.command = [str(find_sanitizer()), *_OPTIONS[twist]]
+        self.command = [str(find_sanitizer()), *_OPTIONS[tool]]
         self.command += ["--report-api-errors=no", "--show-backtrace=device", f"--log-file={self._log}"]
 
     def report(self) -> str:

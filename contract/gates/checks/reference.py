@@ -2,20 +2,24 @@
 
 import functools
 import math
+from functools import partial
 
 import numpy as np
 
-from contract.cases.case import Case
+from contract.cases.batch import Batch
+from contract.cases.case import Case, Origin
 from contract.cases.inputs import Inputs
 from contract.cases.patterns import FIRST_VECTOR_NAN, LADDER_RUNGS
-from contract.cases.shapes import Shapes
+from contract.cases.shapes import Shapes, is_option
 from contract.cases.styles import activations, free_inputs
 from contract.errors import Refused
 from contract.gates.elementwise import is_elementwise, sweep_cases
+from contract.gates.findings import Evidence
 from contract.gates.harness import Harness
 from contract.gates.judging import array_module, hold_to_reference, hold_to_rule, scalars_in_formula
+from contract.gates.tasks import Check
 from contract.numerics import TINY, Format
-from contract.spec.tensors import ROWS, Tensor
+from contract.spec.tensors import Tensor
 
 NONFINITE_ROWS = 25
 
@@ -27,8 +31,8 @@ def within_intervals(harness: Harness) -> bool:
         return _judged(harness, harness.inputs())
     except Refused:
         # A launcher that serves only small batches still meets the whole pattern, a declared batch at a time.
-        case = harness.case
-        sizes = [dims[ROWS] for dims in harness.kernel.shapes if {**case.dims, ROWS: dims.get(ROWS)} == dims]
+        case, batch = harness.case, Batch(harness.kernel)
+        sizes = [batch.size(dims) for dims in harness.kernel.shapes if batch.sized(case.dims, batch.size(dims)) == dims]
         if case.pattern in ("dense", "sparse", "exact", "every") or not any(0 < size < case.rows for size in sizes):
             raise
     size = max(size for size in sizes if size < case.rows)
@@ -39,16 +43,18 @@ def within_intervals(harness: Harness) -> bool:
 
 def _judged(harness: Harness, inputs: Inputs) -> bool:
     kernel, outputs = harness.kernel, harness.run(inputs)
-    harness.fingerprint = harness.fingerprint_of(outputs)
+    fingerprint = harness.fingerprint_of(outputs)
     arithmetic = (kernel.assume, kernel.keeps_subnormals, kernel.tolerance)
     formula = (kernel.reference, kernel.rule, arithmetic, [*map(str, kernel.outputs.values())])
-    harness.consulted = scalars_in_formula(kernel)
-    key = repr((formula, inputs.key, [inputs.values[name] for name in harness.consulted], harness.fingerprint))
+    consulted = scalars_in_formula(kernel)
+    key = repr((formula, inputs.key, [inputs.values[name] for name in consulted], fingerprint))
     checked = harness.workshop.judged.get(key) if inputs.key else None
     if checked is None:
         checked = hold_to_reference(kernel, inputs, outputs, array_module(outputs)) if kernel.reference else set()
         checked |= hold_to_rule(kernel, kernel.rule, inputs, outputs) if kernel.rule else set()
-    harness.answer = harness.workshop.judged.put(key, checked)
+    harness.workshop.judged.put(key, checked)
+    launches = "; ".join(map(str, harness.launches)) if is_option(kernel, harness.case) else ""
+    harness.evidence = Evidence(frozenset(checked), fingerprint, launches, consulted)
     return bool(checked)
 
 
@@ -107,8 +113,8 @@ def nonfinite_cases(shapes: Shapes) -> list[Case]:
             if tensor in active:
                 variants = list(range(0, 12, max(1, _vectors(tensor, case) // 2)))
             else:
-                variants = [0] if base.origin == "option" else [0, 1, 2, 3]
-            variants += [] if base.origin == "option" else [FIRST_VECTOR_NAN]
+                variants = [0] if base.origin is Origin.OPTION else [0, 1, 2, 3]
+            variants += [] if base.origin is Origin.OPTION else [FIRST_VECTOR_NAN]
             cases += [case.but(focus=tensor.name, variant=variant) for variant in variants]
     return cases
 
@@ -129,3 +135,12 @@ def _vectors(tensor: Tensor, case: Case) -> int:
 @functools.cache
 def _codes_in_one_sweep(format: Format, shape: tuple[int, ...]) -> int:
     return max(1, format.sweep(np.random.default_rng(0), (*shape[:-1], format.group), 0)[1])
+
+
+_check = partial(
+    Check, examine=within_intervals, vacuous_because="every interval is unbounded, or the rule reads no output"
+)
+BOUND = _check("bound", 1, bound_cases, cost=1)
+EXACT = _check("exact", 1, exact_cases, cost=9)
+EXTREMES = _check("extremes", 1, extreme_cases, cost=4)
+NONFINITE = _check("nonfinite", 1, nonfinite_cases, cost=5)

@@ -4,9 +4,9 @@ import itertools
 from collections import defaultdict
 
 from contract.cases.shapes import is_option
-from contract.gates.findings import Outcome
-from contract.gates.table import STEPS
-from contract.runner.ledger import KernelLedger, Ledger
+from contract.gates.checklist import KernelLedger, Ledger
+from contract.gates.checks import CHECKS
+from contract.gates.findings import Evidence, Status
 from contract.spec.model import Params
 
 
@@ -14,10 +14,10 @@ def options_table(ledger: Ledger, check: str) -> list[str]:
     """Lines that say which combinations fail the check, at which row counts, and which pass."""
     failing_rows: dict[str, set[int]] = {}
     for job, outcome in ledger.results():
-        if job.check == check and is_option(ledger.kernel, job.case) and outcome.status in ("held", "failed"):
+        if job.check == check and is_option(ledger.kernel, job.case) and outcome.status in (Status.HELD, Status.FAILED):
             rows = failing_rows.setdefault(_named(ledger, job.case.params), set())
-            rows |= {job.case.rows} if outcome.status == "failed" else set()
-    if len(failing_rows) < 2 or STEPS[check].gate != 1:
+            rows |= {job.case.rows} if outcome.status is Status.FAILED else set()
+    if len(failing_rows) < 2 or CHECKS[check].gate != 1:
         return []
     failing = [f"{name} (rows={', '.join(map(str, sorted(rows)))})" for name, rows in failing_rows.items() if rows]
     passing = [name for name, rows in failing_rows.items() if not rows]
@@ -35,10 +35,12 @@ def idle_options(ledger: KernelLedger) -> list[str]:
     """
     reasons = []
     for name, values in ledger.kernel.params.items():
-        groups: dict[str, dict[object, Outcome]] = defaultdict(dict)
+        groups: dict[str, dict[object, Evidence]] = defaultdict(dict)
         for job, outcome in ledger.results():
-            if is_option(ledger.kernel, job.case) and outcome.status == "held" and STEPS[job.check].gate == 1:
-                groups[job.case.but(params={**job.case.params, name: values[0]}).id][job.case.params[name]] = outcome
+            if is_option(ledger.kernel, job.case) and outcome.status is Status.HELD and job.is_in_gate_1:
+                groups[job.case.but(params={**job.case.params, name: values[0]}).id][job.case.params[name]] = (
+                    outcome.evidence
+                )
         if not ledger.scope.case_ids:
             tried = {job.case.params[name] for job in ledger.jobs}
             reasons += [f"{name}={value} is valid at none of the shapes" for value in values if value not in tried]
@@ -49,7 +51,7 @@ def idle_options(ledger: KernelLedger) -> list[str]:
     return reasons
 
 
-def _differ(option: str, a: Outcome, b: Outcome) -> bool:
+def _differ(option: str, a: Evidence, b: Evidence) -> bool:
     return a.fingerprint != b.fingerprint or (option not in a.consulted and a.launches != b.launches)
 
 

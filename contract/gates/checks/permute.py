@@ -1,0 +1,63 @@
+"""Gate 2, `permute`: a row has the same bytes at any position, beside any rows, and in any layout in memory."""
+
+import numpy as np
+
+from contract.cases.case import Arrangement, Case
+from contract.cases.inputs import random_generator
+from contract.cases.shapes import Shapes
+from contract.devices.device import Conditions
+from contract.gates.comparing import require_same
+from contract.gates.harness import Harness
+from contract.gates.tasks import Check, Compares, Part
+
+
+def permute_cases(shapes: Shapes) -> list[Case]:
+    if not shapes.kernel.has_row_outputs:
+        return []
+    cases = [shapes.busy(case) for case in shapes.main] + shapes.options_at_many_rows
+    cases = [*shapes.cancelling(cases), cases[0], *shapes.declared]
+    return [case for case in [*cases, *shapes.odd_routings] if case.rows > 1]
+
+
+def permute(harness: Harness) -> bool:
+    if harness.case.rows < 2:
+        return False
+    inputs, case = harness.inputs(), harness.case
+    before = harness.run(inputs)
+    rng, places = random_generator(case.seed, case.id), np.arange(inputs.rows)
+    for order in (np.roll(places, 1), rng.random(inputs.rows).argsort(kind="stable")):
+        moved = inputs.take(order)
+        got = moved.rows_of(harness.run(moved), places)
+        require_same(harness, moved, got, inputs.rows_of(before, order), "after the rows change places", "before")
+    for pattern, neighbours in (("dense", "other"), ("huge", "huge"), ("nonfinite", "NaN and infinite")):
+        routing = "skewed" if pattern == "dense" else "even"
+        others = harness.inputs(case.but(pattern=pattern, routing=routing, seed=case.seed + 1))
+        # Non-finite values are planted in every other row, and those must be among the ones that come in.
+        is_kept = (places % 2 == 0) if pattern == "nonfinite" else rng.random(inputs.rows) < 0.5
+        is_kept[0], is_kept[1] = True, False
+        kept, mixed = places[is_kept], inputs.but(**inputs.batch.overwritten(inputs.tensors, is_kept, others.tensors))
+        got, wanted = mixed.rows_of(harness.run(mixed), kept), inputs.rows_of(before, kept)
+        here = f"beside {neighbours} rows (only the unchanged rows are counted)"
+        require_same(harness, mixed.take(kept), got, wanted, here, "beside its first neighbours")
+    return True
+
+
+def arranged_cases(shapes: Shapes) -> list[Case]:
+    small = [case for case in shapes.everywhere if not case.is_large]
+    layouts = shapes.kernel.layout.values()
+    declared = [each for each in Arrangement if any(getattr(layout, each.name.lower()) for layout in layouts)]
+    return [case.but(variation=arrangement) for arrangement in declared for case in small]
+
+
+def same_in_any_arrangement(harness: Harness) -> bool:
+    inputs, arrangement = harness.inputs(), harness.case.variation
+    assert isinstance(arrangement, Arrangement)
+    usual = harness.run(inputs)
+    for schedule in (0, 1):  # an overlap is often safe in one order of the threads only
+        got = harness.run(inputs, Conditions(arrangement=arrangement, schedule=schedule))
+        require_same(harness, inputs, got, usual, arrangement.value, "in buffers of their own, dense and aligned")
+    return True
+
+
+LAYOUTS = Part(Arrangement, arranged_cases, same_in_any_arrangement)
+PERMUTE = Check("permute", 2, permute_cases, permute, cost=8, compares=Compares.ONLY, parts=(LAYOUTS,))

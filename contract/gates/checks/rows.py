@@ -1,0 +1,98 @@
+"""Gate 2, `rows`: a row has the same bytes in a call of any size, and before any number of dead rows."""
+
+import numpy as np
+
+from contract.cases.batch import Batch
+from contract.cases.case import Case, Origin, Padding
+from contract.cases.inputs import random_generator
+from contract.cases.shapes import MOST_ROWS, Shapes
+from contract.errors import Refused
+from contract.gates.comparing import require_same, require_same_alone
+from contract.gates.harness import Harness
+from contract.gates.tasks import Check, Compares, Part
+from contract.spec.model import Kernel
+
+ROWS_AT_EACH_SMALL_COUNT = 12
+
+
+def rows_cases(shapes: Shapes) -> list[Case]:
+    dim = shapes.batch.dim
+    if not shapes.kernel.has_row_outputs:
+        return []
+    most = max(MOST_ROWS, 2 * (dim.tile or 0) + dim.step)
+    beyond = [shapes.with_rows(case, max(most, case.rows + dim.step)) for case in shapes.declared]
+    cases = shapes.cancelling(beyond)
+    cases += [beyond[shapes.declared.index(shapes.first)], *shapes.cancelling([shapes.busy(shapes.ragged)])]
+    cases += shapes.cancelling([*shapes.options_at_many_rows, *shapes.served])
+    return [case for case in [*cases, *shapes.odd_routings] if row_counts(shapes.kernel, case)]
+
+
+def row_counts(kernel: Kernel, case: Case) -> list[int]:
+    batch = Batch(kernel)
+    dim, tile = batch.dim, batch.dim.tile or 1
+    if case.is_large:
+        marks = [1, 16, 256, case.rows // 2]
+        counts = {-(-mark // dim.step) * dim.step for mark in marks}
+    else:
+        marks = [*(1 << power for power in range(11)), tile, 2 * tile, 3 * tile, dim.min]
+        counts = {(mark // dim.step + side) * dim.step for mark in marks for side in (-1, 0, 1)}
+        counts |= {batch.size(shape) for shape in kernel.shapes}
+    return sorted(n for n in counts if 0 < n < case.rows and batch.allows(case, n))
+
+
+def rows(harness: Harness) -> bool:
+    case = harness.case
+    counts = row_counts(harness.kernel, case)
+    # A launcher that serves only small batches is compared up to the largest that it takes.
+    while True:
+        try:
+            inputs = harness.inputs(case)
+            whole = harness.run(inputs)
+            break
+        except Refused:
+            if len(counts) < 2 or case.origin in (Origin.SHAPE, Origin.SERVED):
+                raise
+            case = case.resized(**{case.batch: counts.pop()})
+    rng, compared = random_generator(case.seed, case.id), False
+    for count in counts:
+        windows = max(1, ROWS_AT_EACH_SMALL_COUNT // count)
+        for first in sorted({*map(int, rng.integers(0, inputs.rows - count + 1, windows))}):
+            try:
+                require_same_alone(harness, inputs, whole, first, count)
+            except Refused:
+                break
+            compared = True
+    return compared
+
+
+def padded_cases(shapes: Shapes) -> list[Case]:
+    if not shapes.kernel.live:
+        return []
+    rows = max(35, 2 * (shapes.batch.dim.tile or 0) + 3)
+    return [
+        shapes.with_rows(case, rows).but(variation=Padding.DEAD_ROWS)
+        for case in [*shapes.main, *shapes.options_at_many_rows]
+    ]
+
+
+def live_rows_keep_their_bits(harness: Harness) -> bool:
+    """Outputs without rows are compared too: a dead row must not reach a maximum or a sum over the rows."""
+    case, inputs = harness.case, harness.inputs()
+    counts = {1, inputs.batch.dim.tile or 2, inputs.rows // 2, inputs.rows - 1}
+    counts = {n for n in counts if 0 < n < inputs.rows and inputs.batch.allows(case, n)}
+    floats = {name: each for name, each in inputs.tensors.items() if not each.format.is_integer}
+    for count in sorted(counts):
+        live = slice(0, count)
+        alone = inputs.take(live)
+        for byte in (0xFF, 0x7B):  # NaN, and a huge number for the maximum that would drop a NaN
+            dead = inputs.batch.overwritten(floats, np.arange(inputs.rows) < count, byte)
+            padded = harness.run(inputs.but(**dead), live=count)
+            here = f"when {inputs.rows - count} dead rows of {byte:#x} bytes follow the {count} live ones"
+            require_same(
+                harness, alone, padded | inputs.rows_of(padded, live), harness.run(alone), here, "without them"
+            )
+    return bool(counts)
+
+
+PADDING = Part(Padding, padded_cases, live_rows_keep_their_bits)
+ROWS = Check("rows", 2, rows_cases, rows, cost=13, compares=Compares.ONLY, parts=(PADDING,))

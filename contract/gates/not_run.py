@@ -1,0 +1,28 @@
+"""Every reason why a case is not run. Each is counted in the SUMMARY line, after "not run: N cases"."""
+
+from enum import StrEnum
+
+
+class Why(StrEnum):
+    # Known before the case starts: see checklist.py.
+    NEEDS_A_GPU = "they need a GPU"
+    NO_SANITIZER = "compute-sanitizer is not installed"
+    NOT_REPEATABLE = "they compare bytes, and `repeat` does not hold"
+    AFTER_A_HANG = "the kernel hung in an earlier case"
+    # Found in any check: see examine.py.
+    BACKEND = "this backend cannot run the kernel"
+    KERNEL_IS_ON_HOST = "they need the kernel to be on a GPU"
+    BUFFERS_TOO_LARGE = "their buffers do not fit in memory here"
+    REFERENCE_TOO_LARGE = "the reference does not fit in memory at their size"
+    NEEDS_A_REAL_RUN = "the launches cannot be known without running them: {}"
+    # Found in gate 4.
+    NOTHING_TO_COMPARE = "a row's bytes vary with the row count, and there is no reference to hold them to"
+    WEIGHTS_REFUSED = "the launch cannot take weights that large: {}"
+    NO_SMALLER_BATCH = "no smaller row count is valid at their dims"
+    TOO_MUCH_WORK = "they are too much work for a CPU; list more dims in `dims`, or give `over_cap` shorter rows"
+    UNKNOWN_TARGET = "NVRTC {}.{} cannot compile for {}"
+
+
+class NotRun(Exception):
+    def __init__(self, why: Why, *details: object) -> None:
+        super().__init__(why.format(*details))
