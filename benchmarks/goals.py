@@ -19,7 +19,7 @@ import one_case
 import whole_runs
 from figures import Figure
 
-from contract.devices.probe import choose_machine
+from contract.devices.machine import choose_machine
 
 ON_A_GPU: dict[str, Callable[[], Iterator[Figure]]] = {
     "kernels": kernel_speed.against_grouped_mm,

@@ -8,10 +8,10 @@ from typing import Any
 from figures import PEER_CONTRACT, Figure
 
 from contract.cases.case import Case, Origin, buffer_bytes
-from contract.devices.probe import choose_machine
+from contract.devices.machine import choose_machine
 from contract.gates.checks import CHECKS
 from contract.gates.examine import examine
-from contract.gates.harness import Harness, Workshop
+from contract.gates.harness import Harness, WorkerState
 from contract.gates.tasks import Job
 from contract.runner.worker import open_device
 from contract.spec.load import load_contract
@@ -26,12 +26,12 @@ class BoundCase:
     def __init__(self, rows: int) -> None:
         self.kernel = load_contract(PEER_CONTRACT).sets["experts"].kernels["bf16-prompt"]
         self.case = Case(QWEN3 | {"rows": rows}, self.kernel.defaults, Origin.SERVED)
-        self.workshop = Workshop(open_device(choose_machine("cuda"), True), lambda launch, **_: None)
+        self.state = WorkerState(open_device(choose_machine("cuda"), True), lambda launch, **_: None)
 
     def __call__(self) -> None:
-        self.workshop.large_runs.clear()
-        self.workshop.judged.clear()
-        outcome = examine(self.workshop, self.kernel, Job(CHECKS["bound"], self.case))
+        self.state.large_runs.clear()
+        self.state.judged.clear()
+        outcome = examine(self.state, self.kernel, Job(CHECKS["bound"], self.case))
         assert outcome.status == "held", outcome
 
     def bytes_beyond_the_buffers(self) -> int:
@@ -75,7 +75,7 @@ def against_a_hand_written_test() -> Iterator[Figure]:
 
     bound = BoundCase(QWEN3["rows"])
     ours = median_seconds(bound)
-    harness = Harness(bound.workshop, bound.kernel, bound.case)
+    harness = Harness(bound.state, bound.kernel, bound.case)
     inputs = harness.inputs()
     tensors = inputs.tensors | harness.run(inputs)
     types = {"x": torch.bfloat16, "w": torch.bfloat16, "ids": torch.int32, "y": torch.bfloat16}

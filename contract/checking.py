@@ -6,18 +6,17 @@ from pathlib import Path
 from typing import Any
 
 from contract.compile.cache import trim_cache
-from contract.devices.probe import Machine
+from contract.devices.machine import Machine
 from contract.errors import short_path
-from contract.gates.checklist import ControlLedger, KernelLedger, Ledger
+from contract.gates.checklist import Checklist, ControlChecklist, KernelChecklist
 from contract.gates.findings import Finding
 from contract.gates.results import ControlResult, KernelResult, Report
 from contract.gates.verdicts import judge_control, judge_kernel
 from contract.report.display import Display
 from contract.report.environment import describe_environment
 from contract.reproducers.saving import save_reproducers
-from contract.runner.pool import Pool
-from contract.runner.selection import Selection
-from contract.runner.shards import sources_fingerprint
+from contract.runner.running import Runner
+from contract.runner.selection import Selection, sources_fingerprint
 from contract.spec.model import Contract, Kernel
 from contract.spec.paths import bundled_suite
 
@@ -51,22 +50,26 @@ def find_contract(given: Path | None) -> tuple[Path, bool]:
 
 
 def check(run: Run, display: Display) -> Report:
-    ledgers = run.selection.ledgers(run.contract, run.seed, run.machine.backend == "cuda")
-    verdicts = _Verdicts(run, ledgers)
-    total = sum(ledger.pending for ledger in ledgers)
+    checklists = run.selection.checklists(run.contract, run.seed, run.machine.backend == "cuda")
+    verdicts = _Verdicts(run, checklists)
+    total = sum(checklist.pending for checklist in checklists)
     trim_cache()
 
     def show_progress() -> None:
-        display.progress(total - sum(ledger.pending for ledger in ledgers), total)
+        display.progress(total - sum(checklist.pending for checklist in checklists), total)
 
     try:
-        with Pool(run.machine, run.jobs, run.timeout) as pool:
-            for _ in pool.run(ledgers, show_progress):
+        with Runner(run.machine, run.jobs, run.timeout) as runner:
+            for _ in runner.run(checklists, show_progress):
                 for result in verdicts.newly_decided():
                     display.finished(result)
             if run.reproducers:
-                counted = [(ledger, verdicts.kernels[k]) for k, ledger in verdicts.ledgers.items() if ledger.is_counted]
-                save_reproducers(pool, counted, run.reproducers, str(run.machine))
+                counted = [
+                    (checklist, verdicts.kernels[k])
+                    for k, checklist in verdicts.checklists.items()
+                    if checklist.is_counted
+                ]
+                save_reproducers(runner, counted, run.reproducers, str(run.machine))
     finally:
         display.close()
     return Report(
@@ -74,8 +77,8 @@ def check(run: Run, display: Display) -> Report:
         device=str(run.machine),
         seed=run.seed,
         selection=run.selection.narrowing(),
-        kernels=[verdicts.kernels[kernel] for kernel, ledger in verdicts.ledgers.items() if ledger.is_counted],
-        controls=[verdicts.controls[ledger] for ledger in ledgers if isinstance(ledger, ControlLedger)],
+        kernels=[verdicts.kernels[kernel] for kernel, checklist in verdicts.checklists.items() if checklist.is_counted],
+        controls=[verdicts.controls[checklist] for checklist in checklists if isinstance(checklist, ControlChecklist)],
         environment=describe_environment(run.machine, run.contract),
         shard=_shard_facts(run),
     )
@@ -93,21 +96,23 @@ def _shard_facts(run: Run) -> dict[str, Any] | None:
 class _Verdicts:
     """A kernel's verdict waits for its `same_as` partner, and a control's for its clean kernel."""
 
-    def __init__(self, run: Run, ledgers: list[Ledger]) -> None:
+    def __init__(self, run: Run, checklists: list[Checklist]) -> None:
         self._run = run
-        self.ledgers = {ledger.kernel: ledger for ledger in ledgers if isinstance(ledger, KernelLedger)}
-        self._control_ledgers = [ledger for ledger in ledgers if isinstance(ledger, ControlLedger)]
+        self.checklists = {
+            checklist.kernel: checklist for checklist in checklists if isinstance(checklist, KernelChecklist)
+        }
+        self._control_checklists = [checklist for checklist in checklists if isinstance(checklist, ControlChecklist)]
         self.kernels: dict[Kernel, KernelResult] = {}
-        self.controls: dict[ControlLedger, ControlResult] = {}
+        self.controls: dict[ControlChecklist, ControlResult] = {}
 
     def newly_decided(self) -> list[KernelResult | ControlResult]:
         decided: list[KernelResult | ControlResult] = []
-        for kernel, ledger in self.ledgers.items():
-            partner = self.ledgers.get(kernel.same_as or kernel, ledger)
-            if kernel not in self.kernels and not ledger.pending and not partner.pending:
-                self.kernels[kernel] = judge_kernel(ledger, self.ledgers, self._run.rerun_command)
-                decided += [self.kernels[kernel]] if ledger.is_counted else []
-        for each in self._control_ledgers:
+        for kernel, checklist in self.checklists.items():
+            partner = self.checklists.get(kernel.same_as or kernel, checklist)
+            if kernel not in self.kernels and not checklist.pending and not partner.pending:
+                self.kernels[kernel] = judge_kernel(checklist, self.checklists, self._run.rerun_command)
+                decided += [self.kernels[kernel]] if checklist.is_counted else []
+        for each in self._control_checklists:
             if each not in self.controls and not each.pending and each.control.of in self.kernels:
                 self.controls[each] = judge_control(each, self.kernels[each.control.of])
                 decided.append(self.controls[each])

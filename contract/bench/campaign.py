@@ -6,17 +6,17 @@ from functools import partial
 
 from contract.bench import quiet
 from contract.bench.arms import Comparison, describe_shape, dims_for
-from contract.bench.timing import BUILD, Entrant, HeatResult, take_times
+from contract.bench.timing import BUILD, Measurements, TimedArm, take_times
 from contract.cases.case import Origin, case_of
 from contract.cases.shapes import shapes_of
-from contract.devices.probe import Machine
+from contract.devices.machine import Machine
 from contract.errors import NoVerdict
 from contract.gates.checks import CHECKS
 from contract.gates.findings import Outcome, Status, repeats
 from contract.gates.results import CheckStatus
 from contract.gates.tasks import Job, Query
 from contract.launchers.launcher import Build
-from contract.runner.pool import Pool, Script, ask
+from contract.runner.running import Runner, Script, ask
 from contract.spec.model import Dims, Kernel
 
 REQUIRED = (*(name for name, check in CHECKS.items() if check.gate == 1), "same_as")
@@ -99,7 +99,7 @@ class AtShape:
     dims: Dims
     arms: list[str]
     """Those that allow the shape, in the order of the timings."""
-    result: HeatResult | None
+    result: Measurements | None
     reason: str = ""
     """Why there is no result."""
     has_failed: bool = False
@@ -131,34 +131,34 @@ def bench(
     note(quiet.look_at_host() + quiet.look_at_gpu())
     kernels = [kernel for comparison in comparisons for kernel in comparison.arms.values()]
     say(f"Checking gate 1 and same_as for {len(kernels)} arm{'s' * (len(kernels) > 1)} on {settings.machine}")
-    with Pool(settings.machine, settings.jobs, settings.timeout) as pool:
-        checks = dict(pool.drive((kernel, check_arm(kernel, settings.seed)) for kernel in kernels))
+    with Runner(settings.machine, settings.jobs, settings.timeout) as runner:
+        checks = dict(runner.drive((kernel, check_arm(kernel, settings.seed)) for kernel in kernels))
     results = [Compared(each, {name: checks[kernel] for name, kernel in each.arms.items()}) for each in comparisons]
     note(quiet.look_at_gpu())
-    with Pool(settings.machine, 1, settings.timeout) as pool:
+    with Runner(settings.machine, 1, settings.timeout) as runner:
         for compared in results:
             for shape in () if compared.has_failed else compared.comparison.shapes:
                 say(f"Timing {compared.comparison.title} at {describe_shape(shape)}")
-                compared.shapes.append(_time(pool, compared, shape, settings))
+                compared.shapes.append(_time(runner, compared, shape, settings))
                 note(quiet.look_at_gpu(has_worker=True))
     return results, list(dict.fromkeys(busy))
 
 
-def _time(pool: Pool, compared: Compared, shape: Dims, settings: Settings) -> AtShape:
-    entrants = {
-        name: Entrant(kernel, dims, build)
+def _time(runner: Runner, compared: Compared, shape: Dims, settings: Settings) -> AtShape:
+    timed_arms = {
+        name: TimedArm(kernel, dims, build)
         for name, kernel in compared.comparison.arms.items()
         if (dims := dims_for(kernel, shape)) and (build := compared.checks[name].build)
     }
-    first = next(iter(entrants.values()))
-    query = Query("times", partial(take_times, (*entrants.values(),), settings.rounds))
+    first = next(iter(timed_arms.values()))
+    query = Query("times", partial(take_times, (*timed_arms.values(),), settings.rounds))
     case = case_of(first.kernel, first.dims, Origin.SERVED, settings.seed)
-    ((_, outcome),) = pool.drive([(None, ask(first.kernel, query, case))])
+    ((_, outcome),) = runner.drive([(None, ask(first.kernel, query, case))])
     _require_verdict(outcome)
     if outcome.answer is None:
         has_failed = outcome.status not in (Status.NOT_RUN, Status.DECLINED)
-        return AtShape(shape, list(entrants), None, failure_of(outcome), has_failed)
-    for (name, entrant), timing in zip(entrants.items(), outcome.answer.timings, strict=True):
-        if timing.build != entrant.build:
+        return AtShape(shape, list(timed_arms), None, failure_of(outcome), has_failed)
+    for (name, timed), timing in zip(timed_arms.items(), outcome.answer.timings, strict=True):
+        if timing.build != timed.build:
             raise NoVerdict(f"the binary of '{name}' that was timed is not the one that was checked")
-    return AtShape(shape, list(entrants), outcome.answer)
+    return AtShape(shape, list(timed_arms), outcome.answer)

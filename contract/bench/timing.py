@@ -19,7 +19,7 @@ from contract.spec.model import Dims, Kernel
 
 if TYPE_CHECKING:
     from contract.devices.cuda.timing import Stopwatch
-    from contract.launchers.bound_call import BoundCall
+    from contract.launchers.queued_calls import TimedCall
 
 WARM_UP_ROUNDS = 2
 SIDE_RUNS = 5
@@ -27,7 +27,7 @@ SIDE_RUNS = 5
 
 
 @dataclass(frozen=True)
-class Entrant:
+class TimedArm:
     kernel: Kernel
     dims: Dims
     build: Build
@@ -48,7 +48,7 @@ class Timing:
 
 
 @dataclass(frozen=True)
-class HeatResult:
+class Measurements:
     timings: list[Timing]
     copy_bandwidth: float
     empty_interval: float
@@ -62,19 +62,19 @@ def _build(harness: Harness) -> Build:
 BUILD = Query("build", _build, launches=False)
 
 
-def take_times(entrants: Sequence[Entrant], rounds: int, harness: Harness) -> HeatResult:
+def take_times(timed_arms: Sequence[TimedArm], rounds: int, harness: Harness) -> Measurements:
     from contract.devices.cuda.gpu import CudaDevice
     from contract.devices.cuda.timing import Stopwatch
-    from contract.launchers.bound_call import BoundCall
+    from contract.launchers.queued_calls import TimedCall
 
     device = harness.device
     assert isinstance(device, CudaDevice)
     watch = Stopwatch(device)
     bandwidth = statistics.median(watch.copy_bandwidths(SIDE_RUNS))
     empty = statistics.median(watch.time([lambda: None])[0][0] for _ in range(SIDE_RUNS))
-    arms = [_harness_of(harness, entrant) for entrant in entrants]
+    arms = [_harness_of(harness, timed) for timed in timed_arms]
     inputs = [arm.inputs() for arm in arms]
-    calls = [BoundCall(arm.executor, device, own.values, own.tensors) for arm, own in zip(arms, inputs, strict=True)]
+    calls = [TimedCall(arm.executor, device, own.values, own.tensors) for arm, own in zip(arms, inputs, strict=True)]
     runs: list[list[tuple[list[float], bool]]] = [[] for _ in arms]
     for turn in range(WARM_UP_ROUNDS + rounds):
         for index in round_order(len(arms), turn):
@@ -92,7 +92,7 @@ def take_times(entrants: Sequence[Entrant], rounds: int, harness: Harness) -> He
         traffic = least_traffic(arm.kernel, own.values, routed)
         timings.append(Timing(arm.launcher.build(), times, setup, launches, has_host_time, traffic, fingerprint))
         call.close()
-    return HeatResult(timings, bandwidth, empty)
+    return Measurements(timings, bandwidth, empty)
 
 
 def round_order(count: int, turn: int) -> list[int]:
@@ -119,11 +119,11 @@ def least_traffic(kernel: Kernel, values: Mapping[str, Any], routed: Mapping[str
     return total
 
 
-def _harness_of(harness: Harness, entrant: Entrant) -> Harness:
-    case = case_of(entrant.kernel, entrant.dims, Origin.SERVED, harness.case.seed)
-    arm = Harness(harness.workshop, entrant.kernel, case)
+def _harness_of(harness: Harness, timed: TimedArm) -> Harness:
+    case = case_of(timed.kernel, timed.dims, Origin.SERVED, harness.case.seed)
+    arm = Harness(harness.state, timed.kernel, case)
     # The checks may have launched entries that this shape does not, and the binary must be theirs.
-    arm.launcher.include(entrant.build.entries)
+    arm.launcher.include(timed.build.entries)
     return arm
 
 
@@ -139,7 +139,7 @@ def _require_right(kernel: Kernel, inputs: Inputs, outputs: Tensors) -> None:
         raise Violation(f"the last timed call of {kernel.name} is wrong: {violation}") from None
 
 
-def _parts(watch: "Stopwatch", call: "BoundCall") -> tuple[float | None, list[tuple[str, float]]]:
+def _parts(watch: "Stopwatch", call: "TimedCall") -> tuple[float | None, list[tuple[str, float]]]:
     """In runs of their own, because an event between two launches takes time."""
     names, steps = [name for name, _ in call.launches], [step for _, step in call.launches]
     runs = [watch.time(steps, call.reset)[0] for _ in range(SIDE_RUNS)] if len(steps) > 1 else []

@@ -8,14 +8,13 @@ from typing import Annotated
 import typer
 
 from contract.bench import campaign
-from contract.bench.arms import Request, parse_shape, plan_comparisons
-from contract.bench.changes import parse_change
+from contract.bench.arms import Request, parse_change, parse_shape, plan_comparisons
 from contract.bench.figures import exit_code, report_figures
 from contract.bench.markdown import figures_markdown
 from contract.checking import find_contract
 from contract.cli import options
-from contract.cli.files import check_writable, write_whole
-from contract.devices.probe import choose_machine
+from contract.cli.outputs import check_writable, write_whole
+from contract.devices.machine import choose_machine
 from contract.errors import NoVerdict, printable
 from contract.report.environment import describe_environment
 from contract.starter.unfinished import load_finished

@@ -6,11 +6,10 @@ from typing import Annotated
 import typer
 
 from contract.cli import options
-from contract.cli.reports import ReportFiles
+from contract.cli.outputs import ReportFiles
 from contract.errors import short_path
 from contract.report.display import open_display
-from contract.report.merging import merge_reports, shard_report
-from contract.report.stored import read_report
+from contract.report.json_report import merge_reports, read_report, shard_report
 
 
 def merge(

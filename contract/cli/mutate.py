@@ -7,11 +7,10 @@ import typer
 
 from contract.checking import Run, find_contract
 from contract.cli import options
-from contract.cli.files import check_writable, write_whole
-from contract.cluster.client import mutate_on_cluster
-from contract.cluster.parcel import pack_contract
-from contract.cluster.tasks import Order
-from contract.devices.probe import choose_machine
+from contract.cli.outputs import check_writable, write_whole
+from contract.dask.client import mutate_on_cluster
+from contract.dask.tasks import RunRequest, pack_contract
+from contract.devices.machine import choose_machine
 from contract.errors import NoVerdict, short_path
 from contract.mutation.campaign import Campaign, Wanted
 from contract.report.display import open_display
@@ -55,8 +54,8 @@ def mutate(
     display, heading = open_display(), f"Mutating {'the bundled ' * is_bundled}{short_path(file)}"
     if scheduler:
         display.say(f"{heading} on the cluster {scheduler}, seed {seed}")
-        order = Order(pack_contract(loaded), backend.value, selection, seed, jobs, timeout)
-        used, tried = mutate_on_cluster(scheduler, loaded, order, display, wanted)
+        request = RunRequest(pack_contract(loaded), backend.value, selection, seed, jobs, timeout)
+        used, tried = mutate_on_cluster(scheduler, loaded, request, display, wanted)
     else:
         machine = choose_machine(backend.value)
         display.say(f"{heading} on {machine}, seed {seed}")

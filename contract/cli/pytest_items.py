@@ -11,12 +11,12 @@ import pytest
 
 from contract.checking import Run, check
 from contract.compile.cache import cached
-from contract.devices.probe import choose_machine
+from contract.devices.machine import choose_machine
 from contract.errors import NoVerdict, printable
-from contract.gates.checklist import ControlLedger, KernelLedger, Ledger, Scope
+from contract.gates.checklist import Checklist, ControlChecklist, KernelChecklist, Scope
 from contract.gates.checks import CHECKS, GATES
 from contract.report.display import Silent
-from contract.report.junit import Verdict, control_test, control_verdict, gate_test, gate_verdict
+from contract.report.junit import Tested, control_test, control_verdict, gate_test, gate_verdict
 from contract.runner.selection import Selection
 from contract.spec.model import Contract, Control, Kernel
 from contract.starter.unfinished import load_finished
@@ -51,7 +51,7 @@ class KernelTests(pytest.Collector):
                 name = control_test(control.kernel.set, control.kernel.name, self.kernel.set)
                 yield ContractTest.from_parent(self, name=name, subject=control, owner=self)
 
-    def verdict(self, test: "ContractTest") -> Verdict:
+    def verdict(self, test: "ContractTest") -> Tested:
         if test.name not in self._verdicts:
             selected = [item for item in self.session.items if isinstance(item, ContractTest)]
             tests = list(dict.fromkeys([*(item for item in selected if item.owner is self), test]))
@@ -61,27 +61,27 @@ class KernelTests(pytest.Collector):
                 self._verdicts = cached(hashlib.sha256(identity.encode()).hexdigest(), lambda: self._decide(tests))
             else:
                 self._verdicts = self._decide(tests)
-        return Verdict(**self._verdicts[test.name])
+        return Tested(**self._verdicts[test.name])
 
     def _decide(self, tests: list["ContractTest"]) -> dict[str, Any]:
         try:
             verdicts = self._check([test.subject for test in tests])
         except NoVerdict as error:
-            verdicts = [Verdict("error", "no verdict", f"error: {error}")] * len(tests)
+            verdicts = [Tested("error", "no verdict", f"error: {error}")] * len(tests)
         return {test.name: dataclasses.asdict(verdict) for test, verdict in zip(tests, verdicts, strict=True)}
 
-    def _check(self, subjects: list[int | Control]) -> list[Verdict]:
+    def _check(self, subjects: list[int | Control]) -> list[Tested]:
         controls = [subject for subject in subjects if isinstance(subject, Control)]
         expected = {control.expect for control in controls}
         checks = [name for name, each in CHECKS.items() if each.gate in subjects or name in expected]
         scope = Scope(checks, self.run.seed, has_gpu=self.run.machine.backend == "cuda")
-        clean = KernelLedger(self.kernel, scope)
-        ledgers: list[Ledger] = [clean, *(ControlLedger(control, scope) for control in controls)]
+        clean = KernelChecklist(self.kernel, scope)
+        checklists: list[Checklist] = [clean, *(ControlChecklist(control, scope) for control in controls)]
         if self.kernel.same_as and "same_as" in checks:
             # Equal bytes mean something only if the other form repeats its own.
             repeat = dataclasses.replace(scope, checks=["repeat"])
-            ledgers.append(KernelLedger(self.kernel.same_as, repeat, is_counted=False))
-        report = check(dataclasses.replace(self.run, selection=_Exactly(chosen=tuple(ledgers))), Silent())
+            checklists.append(KernelChecklist(self.kernel.same_as, repeat, is_counted=False))
+        report = check(dataclasses.replace(self.run, selection=_Exactly(chosen=tuple(checklists))), Silent())
         results = dict(zip(controls, report.controls, strict=True))
         return [
             control_verdict(results[subject], is_kernel_blocked=clean.blocked is not None)
@@ -118,7 +118,7 @@ class ContractTest(pytest.Item):
 class _Exactly(Selection):
     """`--only` matches parts of names, and pytest has already chosen."""
 
-    chosen: tuple[Ledger, ...] = ()
+    chosen: tuple[Checklist, ...] = ()
 
-    def ledgers(self, contract: Contract, seed: int, has_gpu: bool) -> list[Ledger]:
+    def checklists(self, contract: Contract, seed: int, has_gpu: bool) -> list[Checklist]:
         return list(self.chosen)

@@ -10,9 +10,9 @@ import typer
 
 from contract.checking import Run, check
 from contract.cli import options
-from contract.devices.probe import choose_machine
+from contract.devices.machine import choose_machine
 from contract.errors import NoVerdict, short_path, unknown
-from contract.gates.checklist import KernelLedger, Ledger, Scope
+from contract.gates.checklist import Checklist, KernelChecklist, Scope
 from contract.gates.checks import CHECKS
 from contract.gates.findings import Finding
 from contract.gates.tasks import Job
@@ -58,7 +58,7 @@ class _Replay(Run):
 class _Saved(Selection):
     saved: Reproducer | None = None
 
-    def ledgers(self, contract: Contract, seed: int, has_gpu: bool) -> list[Ledger]:
+    def checklists(self, contract: Contract, seed: int, has_gpu: bool) -> list[Checklist]:
         assert self.saved is not None
         saved, label = self.saved, f"{self.saved.set}/{self.saved.kernel}"
         kernels = {kernel.label: kernel for each in contract.sets.values() for kernel in each.kernels.values()}
@@ -68,4 +68,4 @@ class _Saved(Selection):
         if saved.case.values.keys() != {*kernel.shapes[0], *kernel.params} or kernel.problem_at(saved.case.values):
             raise NoVerdict(f"the saved case does not fit the dims and params of {label}")
         scope = Scope((saved.check, saved.during), seed, has_gpu, self.cases)
-        return [KernelLedger(kernel, scope, jobs=[Job(CHECKS[saved.during], saved.case)])]
+        return [KernelChecklist(kernel, scope, jobs=[Job(CHECKS[saved.during], saved.case)])]

@@ -9,17 +9,15 @@ import typer
 
 from contract.checking import Run, check, find_contract
 from contract.cli import options
-from contract.cli.reports import ReportFiles
-from contract.cluster.client import check_on_cluster
-from contract.cluster.parcel import pack_contract
-from contract.cluster.tasks import Order
-from contract.devices.probe import choose_machine
+from contract.cli.outputs import ReportFiles
+from contract.dask.client import check_on_cluster
+from contract.dask.tasks import RunRequest, pack_contract
+from contract.devices.machine import choose_machine
 from contract.errors import NoVerdict, short_path
 from contract.report.baseline import compare_with_baseline, read_baseline
 from contract.report.display import open_display
 from contract.reproducers.saving import DEFAULT_FOLDER
-from contract.runner.selection import Selection
-from contract.runner.shards import parse_shard
+from contract.runner.selection import Selection, parse_shard
 from contract.starter.unfinished import load_finished
 
 
@@ -69,8 +67,8 @@ def run(
             if shard or baseline:
                 raise NoVerdict("--scheduler cannot be combined with --shard or --baseline")
             display.say(f"{heading} on the cluster {scheduler}, seed {seed}")
-            order = Order(pack_contract(loaded), backend.value, selection, seed, jobs, timeout, _program())
-            report = check_on_cluster(scheduler, loaded, order, display, folder)
+            request = RunRequest(pack_contract(loaded), backend.value, selection, seed, jobs, timeout, _program())
+            report = check_on_cluster(scheduler, loaded, request, display, folder)
         else:
             machine = choose_machine(backend.value)
             earlier = read_baseline(baseline, machine, seed) if baseline else None

@@ -5,7 +5,7 @@ It works on the text alone, so it also reads a file that does not compile. A nam
 
 import functools
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -211,7 +211,7 @@ def _statement(tokens: Tokens, head: list[int], last: int, scope: tuple[str, ...
     return declared(tuple(head[:brace]), tuple(names), None, body, members)
 
 
-class Program:
+class SourceIndex:
     """The declarations and macros of several files."""
 
     def __init__(self, files: Mapping[Path, str], flags: Iterable[str] = ()) -> None:
@@ -286,5 +286,20 @@ class Program:
 
 def kernel_names(source: Source) -> list[str]:
     """The `__global__` functions, without their namespaces, as far as the text shows them."""
-    program = Program(source.files, source.flags)
+    program = SourceIndex(source.files, source.flags)
     return list(dict.fromkeys(each.names[0] for each in program.declarations if program.is_kernel(each)))
+
+
+def host_lines(source: Source, roots: Collection[str]) -> frozenset[tuple[Path, int]]:
+    """Of the host functions that the root words reach by name, through macros and through Python bindings."""
+    program = SourceIndex(source.files, source.flags)
+    words, lines = set(roots), set[tuple[Path, int]]()
+    for each, file in program.file_of.items():
+        for binding in each.bindings:
+            if binding.name in roots:
+                words.update(binding.words)
+                if body := binding.lambda_body:
+                    first, last = each.tokens[body].line, each.tokens[each.tokens.close(body)].line
+                    lines.update((file, line) for line in range(first, last + 1))
+    reached, _ = program.reach(words, lambda each: program.is_for_host(each) and not each.bindings)
+    return frozenset(lines.union((program.file_of[f], line) for f in reached if f.is_function for line in f.lines))

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from contract.compile.declarations import Declaration, Program
+from contract.compile.declarations import Declaration, SourceIndex
 from contract.compile.lexer import tokenize
 from contract.compile.nvrtc import Compiled, CompileFailed, toolkit_folders
 from contract.compile.std_headers import IMPLIED_HEADERS, STD_HEADERS, cub_primitives, header_declaring
@@ -69,7 +69,7 @@ class _StrippedSource:
 
     def __init__(self, source: Source) -> None:
         self.headers = dict(STD_HEADERS)
-        self._original, self._program = source, Program(source.files, source.flags)
+        self._original, self._program = source, SourceIndex(source.files, source.flags)
         self._flags: list[str] = []
         self._left_out: dict[Declaration, _Error | None] = {}
         """With the error that caused it. None stands for a launch, or for a call of a function that is left out."""
@@ -240,7 +240,7 @@ def _errors_in(log: str) -> list[_Error]:
     return [_Error(Path(m[1]), int(m[2]), m[3], m[4], m[0]) for m in _ERROR.finditer(log)]
 
 
-def _is_kept(each: Declaration, marks: set[str], program: Program) -> bool:
+def _is_kept(each: Declaration, marks: set[str], program: SourceIndex) -> bool:
     """A host function may hold a `__device__` lambda or a `static_assert`."""
     if each.is_function:
         return program.is_for_device(each)
@@ -257,7 +257,7 @@ def _spans_of(each: Declaration) -> Iterator[tuple[int, int]]:
     yield start, end
 
 
-def _lambda_marks(text: str, program: Program, offset: int = 0) -> Iterator[tuple[int, int]]:
+def _lambda_marks(text: str, program: SourceIndex, offset: int = 0) -> Iterator[tuple[int, int]]:
     """The `__device__` and `__host__` of each lambda. NVRTC refuses them, and takes every lambda for device code."""
     marks = program.device_marks | program.standing_for("__host__")
     before = ["", ""]

@@ -10,11 +10,10 @@ from contract import emulator
 from contract.compile.cache import cached
 from contract.compile.entries import Entry
 from contract.compile.modules import Binary
-from contract.devices.allocations import Allocation
-from contract.devices.device import Buffer, Conditions, Device
-from contract.devices.failures import CannotRun, Crashed, Sighting, TimedOut
-from contract.devices.launch import Launch
-from contract.devices.probe import EMULATED_ARCH
+from contract.devices.device import Allocation, Buffer, Conditions, Device
+from contract.devices.failures import CannotRun, Crashed, Diagnostic, TimedOut
+from contract.devices.launch_limits import Launch
+from contract.devices.machine import EMULATED_ARCH
 
 # A read of unwritten shared memory is often discarded, so it fails `written` only where it reaches an output.
 _CHECK_OF_FAULT = {"out of bounds": "guards", "misaligned": "guards", "race": "repeat", "unwritten shared": None}
@@ -28,14 +27,14 @@ class CpuDevice(Device):
     def __init__(self, arch: str = EMULATED_ARCH) -> None:
         super().__init__(arch)
         self._programs: weakref.WeakKeyDictionary[Binary, emulator.Program] = weakref.WeakKeyDictionary()
-        self._remarks: dict[tuple[str, str], list[Sighting]] = {}
+        self._remarks: dict[tuple[str, str], list[Diagnostic]] = {}
 
     def place(self, name: str, buffer: Buffer) -> Allocation:
         slot = self.allocations.free_slot()
         allocation = Allocation(name, emulator.address(slot), buffer.size, buffer, buffer.data.ctypes.data)
         return self.allocations.add(allocation, slot)
 
-    def prepare(self, module: Binary, entry: Entry, name: str) -> list[Sighting]:
+    def prepare(self, module: Binary, entry: Entry, name: str) -> list[Diagnostic]:
         if module not in self._programs or (module.key, entry.symbol) not in self._remarks:
             try:
                 program = self._program(module)
@@ -43,7 +42,7 @@ class CpuDevice(Device):
             except emulator.Unsupported as error:
                 raise CannotRun(f"the cpu backend cannot run {name}: {error}") from None
             self._remarks[module.key, entry.symbol] = [
-                Sighting(None, f"{name} may differ from a GPU in its last bits: {reason}", explains=False)
+                Diagnostic(None, f"{name} may differ from a GPU in its last bits: {reason}", explains=False)
                 for reason in program.inexact(entry.symbol)[:1]
             ]
         return self._remarks[module.key, entry.symbol]
@@ -64,7 +63,7 @@ class CpuDevice(Device):
 
     def launch(
         self, module: Binary, entry: Entry, launch: Launch, arguments: Sequence[bytes], conditions: Conditions
-    ) -> list[Sighting]:
+    ) -> list[Diagnostic]:
         slots = self.allocations.by_slot()
         try:
             outcome = self._program(module).launch(
@@ -86,7 +85,7 @@ class CpuDevice(Device):
             raise CannotRun(f"the cpu backend cannot run {launch.entry}: {error}") from None
         self.steps += outcome.steps
         print(outcome.printed, end="")
-        return [Sighting(_CHECK_OF_FAULT[fault.kind], f"in {launch}: {fault.message}") for fault in outcome.faults]
+        return [Diagnostic(_CHECK_OF_FAULT[fault.kind], f"in {launch}: {fault.message}") for fault in outcome.faults]
 
     def spread(self, pool: np.ndarray, rows: int, seed: int, turn: int) -> np.ndarray:
         return pool.take(np.random.default_rng(seed).integers(0, len(pool), rows), axis=0)

@@ -1,8 +1,9 @@
-"""What a backend offers, and the guarded host buffer that both backends build on."""
+"""What a backend offers: guarded buffers, one table of the memory that kernels can reach, and launches."""
 
 import hashlib
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections import deque
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,12 +12,14 @@ import numpy as np
 from contract.cases.case import Arrangement
 from contract.compile.entries import Entry
 from contract.compile.modules import Binary
-from contract.devices.allocations import Allocation, Allocations
-from contract.devices.failures import Sighting
-from contract.devices.launch import Launch
+from contract.devices.failures import Diagnostic
+from contract.devices.launch_limits import Launch
 from contract.numerics.arrays import Array
 
 ALIGNMENT = 256
+NEARBY = 4096
+"""A pointer this close to an allocation is within its guards, and so is no other's."""
+MOST_RESTING = 64
 NAN_BYTE = 0xFF
 """Repeated, it is a NaN in every float type and -1 in every integer type."""
 LARGE_BYTE = 0x5A
@@ -34,7 +37,7 @@ class Conditions:
     schedule: int = 0
     """Above 0: another order of blocks and warps on the cpu backend, a competing load on a GPU."""
     arrangement: Arrangement | None = None
-    """Where tensors lie in their buffers; see placement.py."""
+    """Where tensors lie in their buffers; see memory.py."""
 
 
 class Buffer(ABC):
@@ -90,6 +93,59 @@ def stray_offset(before: np.ndarray, after: np.ndarray, size: int, guard: int) -
     return None
 
 
+@dataclass(eq=False)
+class Allocation:
+    name: str
+    address: int
+    """As kernels see it."""
+    size: int
+    buffer: Buffer | None = None
+    """None in a dry run."""
+    host_address: int | None = None
+
+
+class Allocations:
+    def __init__(self) -> None:
+        self._slots: list[Allocation | None] = []
+        self._slot_of: dict[Allocation, int] = {}
+        self._resting: deque[int] = deque(maxlen=MOST_RESTING)
+        """Slots freed of late. They stay empty for a while, so that a use after free finds nothing."""
+
+    def __iter__(self) -> Iterator[Allocation]:
+        return iter(list(self._slot_of))  # a copy, since the garbage collector may free a tensor meanwhile
+
+    def by_slot(self) -> list[Allocation | None]:
+        return list(self._slots)
+
+    def free_slot(self) -> int:
+        empty = (slot for slot, held in enumerate(self._slots) if held is None and slot not in self._resting)
+        return next(empty, len(self._slots))
+
+    def add(self, allocation: Allocation, slot: int) -> Allocation:
+        self._slots += [None] * (slot + 1 - len(self._slots))
+        self._slots[slot], self._slot_of[allocation] = allocation, slot
+        return allocation
+
+    def remove(self, allocation: Allocation) -> None:
+        slot = self._slot_of.pop(allocation)
+        self._slots[slot] = None
+        self._resting.append(slot)
+
+    def end_call(self) -> None:
+        self._resting.clear()
+
+    def find(self, pointer: int) -> tuple[Allocation, int] | None:
+        """The allocation that a pointer of the device or of the host lies in or near, and the offset."""
+        near = None
+        for each in self:
+            for start in (each.address, each.host_address):
+                if start is not None and -NEARBY <= pointer - start <= each.size + NEARBY:
+                    if 0 <= pointer - start < each.size:
+                        return each, pointer - start
+                    near = near or (each, pointer - start)
+        return near
+
+
 class Device(ABC):
     is_gpu: bool
     xp: Any
@@ -118,20 +174,20 @@ class Device(ABC):
         return self.place(name, self.buffer(conditions.fill, size, conditions.guard, large=True, read_only=False))
 
     @abstractmethod
-    def prepare(self, module: Binary, entry: Entry, name: str) -> list[Sighting]:
+    def prepare(self, module: Binary, entry: Entry, name: str) -> list[Diagnostic]:
         """Does the slow work before a first launch, so that it is not taken for a hang."""
 
     @abstractmethod
     def launch(
         self, module: Binary, entry: Entry, launch: Launch, arguments: Sequence[bytes], conditions: Conditions
-    ) -> list[Sighting]:
+    ) -> list[Diagnostic]:
         """Runs one launch to its end, or raises LaunchFailed."""
 
     def enqueue(self, module: Binary, entry: Entry, launch: Launch, arguments: Sequence[bytes]) -> None:
         """Starts a launch on the current stream, and does not wait for it."""
         self.launch(module, entry, launch, arguments, Conditions())
 
-    def finish(self, entry: Entry, launch: Launch) -> list[Sighting]:
+    def finish(self, entry: Entry, launch: Launch) -> list[Diagnostic]:
         """Waits for a launch that has been started, or raises LaunchFailed."""
         return []
 

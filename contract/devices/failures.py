@@ -42,12 +42,12 @@ class CannotRun(Exception):
     """This backend cannot run the kernel at all."""
 
 
-class CannotRehearse(Exception):
+class NeedsRealRun(Exception):
     """The launches cannot be known without running them. The message says why."""
 
 
 @dataclass(frozen=True)
-class Sighting:
+class Diagnostic:
     """Something seen while a launch ran. It fails `check`; with none, it is a remark for the author."""
 
     check: str | None

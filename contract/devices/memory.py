@@ -1,16 +1,85 @@
-"""The buffers of one run: made from the inputs, inspected afterwards, and read back as outputs."""
+"""The buffers of one run: where each tensor lies in them, and how they are made, inspected and read back."""
 
+import math
 from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
 from typing import Any
+
+import numpy as np
 
 from contract.cases.case import Arrangement
 from contract.devices.device import Buffer, Conditions, Device, HostBuffer, as_bytes
-from contract.devices.failures import Sighting
-from contract.devices.placement import Placement, placements_of
+from contract.devices.failures import Diagnostic
 from contract.numerics import Encoded
 from contract.numerics.arrays import Array, on_device, to_host
 from contract.spec.model import Kernel
-from contract.spec.tensors import buffer_name
+from contract.spec.tensors import Tensor, buffer_name
+
+
+@dataclass(frozen=True)
+class Placement:
+    """`count` vectors of `width` bytes, `stride` bytes apart, starting `lead` bytes into the buffer of `host`."""
+
+    host: str
+    count: int
+    width: int
+    stride: int
+    lead: int = 0
+
+    @property
+    def size(self) -> int:
+        return self.lead + self.count * self.stride
+
+    @property
+    def is_dense(self) -> bool:
+        return not self.lead and self.stride == self.width
+
+    def values_in(self, data: Array) -> Array:
+        """A view of the tensor's own bytes, a vector to a row."""
+        return data[self.lead :].reshape(self.count, self.stride)[:, : self.width]
+
+    def padded(self, content: np.ndarray | int, padding: int) -> np.ndarray:
+        data = np.full(self.size, padding, np.uint8)
+        self.values_in(data)[...] = content if isinstance(content, int) else content.reshape(self.count, self.width)
+        return data
+
+    def stray_write(self, data: np.ndarray, padding: int) -> int | None:
+        changed = data != padding
+        self.values_in(changed)[...] = False
+        return int(changed.argmax()) - self.lead if changed.any() else None
+
+
+def placements_of(
+    kernel: Kernel, tensor: Tensor, values: Mapping[str, Any], arrangement: Arrangement | None
+) -> dict[str, Placement]:
+    """By part."""
+    layout, placements = kernel.layout.get(tensor.name), {}
+    for name, part in tensor.format.layout(tensor.shape(values)).items():
+        item = part.dtype.itemsize
+        stride = width = part.shape[-1] * item
+        host, lead = tensor.name, 0
+        if layout and layout.stride and arrangement is Arrangement.STRIDE:
+            # Every vector keeps the alignment that the tensor is promised.
+            step = layout.align or 16
+            stride = (width // step + 3) * step
+        if layout and layout.align and arrangement is Arrangement.ALIGN:
+            lead = max(layout.align, item)
+        if layout and layout.overlaps and arrangement is Arrangement.OVERLAPS:
+            host = layout.overlaps
+        placements[name] = Placement(host, math.prod(part.shape[:-1]), width, stride, lead)
+    return placements
+
+
+def stride_values(kernel: Kernel, values: Mapping[str, Any], arrangement: Arrangement | None) -> dict[str, int]:
+    """The scalars that tell the kernel its strides, in elements."""
+    strides = {}
+    for name, layout in kernel.layout.items():
+        if layout.stride:
+            tensor = kernel.tensors[name]
+            item = tensor.format.layout((1,))[""].dtype.itemsize
+            strides[layout.stride] = placements_of(kernel, tensor, values, arrangement)[""].stride // item
+    return strides
+
 
 Placements = dict[tuple[str, str], Placement]
 """By tensor and part."""
@@ -37,10 +106,10 @@ def tensor_bytes_in(buffers: Mapping[str, Array], placed: Placements) -> dict[st
     return views
 
 
-def stray_writes(name: str, buffer: Buffer) -> Iterator[Sighting]:
+def stray_writes(name: str, buffer: Buffer) -> Iterator[Diagnostic]:
     if (offset := buffer.stray_write()) is not None:
         where = f"{-offset:,} bytes before its start" if offset < 0 else f"at offset {offset:,}"
-        yield Sighting("guards", f"a write outside `{name}` ({buffer.size:,} bytes), {where}")
+        yield Diagnostic("guards", f"a write outside `{name}` ({buffer.size:,} bytes), {where}")
 
 
 class Memory:
@@ -79,7 +148,7 @@ class Memory:
     def by_tensor(self) -> dict[str, Array]:
         return tensor_bytes_in({name: buffer.data for name, buffer in self.buffers.items()}, self._placements)
 
-    def inspect(self) -> Iterator[Sighting]:
+    def inspect(self) -> Iterator[Diagnostic]:
         for buffer in self.buffers.values():
             buffer.start_inspection()
         for (tensor, part), place in self._placements.items():
@@ -89,9 +158,9 @@ class Memory:
             buffer = self.buffers[name]
             yield from stray_writes(name, buffer)
             if not place.is_dense and (offset := place.stray_write(buffer.read(), self._guard)) is not None:
-                yield Sighting("guards", f"a write to the padding of `{name}`, at offset {offset:,}")
+                yield Diagnostic("guards", f"a write to the padding of `{name}`, at offset {offset:,}")
             if self._is_read_only(tensor) and (change := buffer.change()):
-                yield Sighting("inputs", f"the input `{name}` was written to: {change}")
+                yield Diagnostic("inputs", f"the input `{name}` was written to: {change}")
 
     def output(self, name: str, *, is_lent: bool = False) -> Encoded:
         """A launcher that was lent the buffer as an array may keep it, and write to it later."""

@@ -1,4 +1,4 @@
-"""What host code is told when it asks about a GPU that is emulated, or that a rehearsal stands for."""
+"""What host code is told when it asks about a GPU that is emulated, or that a dry run stands for."""
 
 import functools
 from typing import NamedTuple

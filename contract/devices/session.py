@@ -7,11 +7,9 @@ from typing import Any, Protocol
 
 from contract.compile.entries import Entry
 from contract.compile.modules import Binary
-from contract.devices.allocations import Allocation
-from contract.devices.device import Conditions, Device
-from contract.devices.failures import LaunchRefused, Sighting
-from contract.devices.launch import Launch
-from contract.devices.limits import limit_broken
+from contract.devices.device import Allocation, Conditions, Device
+from contract.devices.failures import Diagnostic, LaunchRefused
+from contract.devices.launch_limits import Launch, limit_broken
 from contract.devices.memory import Memory, buffer_sizes, placements
 from contract.spec.model import Kernel
 
@@ -23,10 +21,10 @@ class Announce(Protocol):
 
 
 @dataclass
-class Record:
+class CallRecord:
     """What a call did, also if it then failed."""
 
-    seen: list[Sighting] = field(default_factory=list)
+    seen: list[Diagnostic] = field(default_factory=list)
     launches: list[Launch] = field(default_factory=list)
 
 
@@ -39,14 +37,14 @@ class Session:
         announce: Announce,
         memory: Memory | None = None,
         conditions: Conditions = Conditions(),  # noqa: B008 (it is frozen)
-        record: Record | None = None,
+        record: CallRecord | None = None,
         *,
         target: str | None = None,
         waits: bool = True,
     ) -> None:
-        """`target` is what a rehearsal for `limits` is about. Unless it `waits`, launches are only queued."""
+        """`target` is what a dry run for `limits` is about. Unless it `waits`, launches are only queued."""
         self.device, self.memory, self.conditions, self.target, self.waits = device, memory, conditions, target, waits
-        self.record = record or Record()
+        self.record = record or CallRecord()
         self._announce = announce
         self._running: list[str | None] = [None]
         self._placed: dict[str, Allocation] = {}
@@ -59,7 +57,7 @@ class Session:
         self.close()
 
     def place_buffers(self, kernel: Kernel, values: Mapping[str, Any]) -> None:
-        """The memory's buffers or, in a rehearsal, only addresses for them."""
+        """The memory's buffers or, in a dry run, only addresses for them."""
         if self.memory:
             self._placed = {name: self.device.place(name, buffer) for name, buffer in self.memory.buffers.items()}
         else:

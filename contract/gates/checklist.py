@@ -29,7 +29,7 @@ class Scope:
     sanitize: bool = False
 
 
-class Ledger:
+class Checklist:
     def __init__(self, kernel: Kernel, jobs: list[Job], has_gpu: bool) -> None:
         self.kernel = kernel
         self.jobs = [replace(job, index=index) for index, job in enumerate(jobs)]
@@ -60,7 +60,7 @@ class Ledger:
         return (finding for _, outcome in self.results() for finding in outcome.findings)
 
 
-class KernelLedger(Ledger):
+class KernelChecklist(Checklist):
     def __init__(self, kernel: Kernel, scope: Scope, *, is_counted: bool = True, jobs: list[Job] | None = None) -> None:
         """A kernel that is not counted is run only as the clean baseline of a control."""
         self.checks = [name for name in CHECKS if name in scope.checks and name not in kernel.waive]
@@ -96,7 +96,7 @@ class KernelLedger(Ledger):
         return True
 
 
-class ControlLedger(Ledger):
+class ControlChecklist(Checklist):
     def __init__(self, control: Control, scope: Scope) -> None:
         self.control = control
         checks = [control.expect]

@@ -5,17 +5,17 @@ from dataclasses import replace
 from typing import Any
 
 from contract.compile.nvrtc import CompileFailed
-from contract.devices.failures import CannotRehearse, CannotRun, CaptureFailed, Cause, ContextLost, LaunchFailed
+from contract.devices.failures import CannotRun, CaptureFailed, Cause, ContextLost, LaunchFailed, NeedsRealRun
 from contract.errors import Refused
 from contract.gates.findings import Finding, Outcome, Status, Violation
-from contract.gates.harness import Harness, Workshop
+from contract.gates.harness import Harness, WorkerState
 from contract.gates.not_run import NotRun, Why
 from contract.gates.tasks import Check, Job
 from contract.spec.model import Kernel
 
 
-def examine(workshop: Workshop, kernel: Kernel, job: Job) -> Outcome:
-    harness, check, case = Harness(workshop, kernel, job.case), job.check, job.case
+def examine(state: WorkerState, kernel: Kernel, job: Job) -> Outcome:
+    harness, check, case = Harness(state, kernel, job.case), job.check, job.case
     outcome = _attempt(harness, job)
     seen = list(dict.fromkeys(harness.seen))
     failing = {each.check: each.message for each in reversed(seen) if each.check and isinstance(job.task, Check)}
@@ -40,7 +40,7 @@ def _attempt(harness: Harness, job: Job) -> Outcome:
     except Violation as violation:
         return failed(str(violation), is_comparison=violation.is_comparison, picture=violation.picture)
     except LaunchFailed as failure:
-        harness.workshop.is_spent |= isinstance(failure, ContextLost | CaptureFailed)
+        harness.state.is_spent |= isinstance(failure, ContextLost | CaptureFailed)
         return failed(str(failure), cause=failure.cause)
     except Refused as refusal:
         declared = (*harness.kernel.shapes, *harness.kernel.served, *harness.kernel.over_cap)
@@ -53,9 +53,9 @@ def _attempt(harness: Harness, job: Job) -> Outcome:
     except NotRun as reason:
         return Outcome(Status.NOT_RUN, str(reason), lacked_memory=isinstance(reason.__cause__, MemoryError))
     except MemoryError:
-        harness.workshop.drop_large()
+        harness.state.drop_large()
         return Outcome(Status.NOT_RUN, Why.BUFFERS_TOO_LARGE, lacked_memory=True)
-    except CannotRehearse as reason:
+    except NeedsRealRun as reason:
         return Outcome(Status.NOT_RUN, Why.NEEDS_A_REAL_RUN.format(reason))
     except CannotRun as reason:
         return Outcome(Status.CANNOT_RUN, str(reason))
@@ -66,6 +66,6 @@ def _attempt(harness: Harness, job: Job) -> Outcome:
 def _serves(harness: Harness) -> bool:
     """Whether the launcher takes the case itself, so that what it refused was a slice of it."""
     try:
-        return bool(harness.launcher.rehearse(harness.case.values))
-    except (CannotRehearse, LaunchFailed):
+        return bool(harness.launcher.dry_run(harness.case.values))
+    except (NeedsRealRun, LaunchFailed):
         return False

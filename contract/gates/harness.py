@@ -8,9 +8,9 @@ from contract.cases.case import Case, Origin, buffer_bytes
 from contract.cases.inputs import InputMaker, Inputs, tensor_bytes
 from contract.cases.shapes import shapes_of
 from contract.devices.device import Conditions, Device
-from contract.devices.failures import Sighting
-from contract.devices.launch import Launch
-from contract.devices.session import Announce, Record
+from contract.devices.failures import Diagnostic
+from contract.devices.launch_limits import Launch
+from contract.devices.session import Announce, CallRecord
 from contract.gates.findings import Evidence, repeats
 from contract.gates.not_run import NotRun, Why
 from contract.launchers.execution import Executor
@@ -20,10 +20,10 @@ from contract.spec.model import Dims, Kernel
 
 USUAL = Conditions()
 
-Run = tuple[Tensors, Record]
+Run = tuple[Tensors, CallRecord]
 
 
-class Workshop:
+class WorkerState:
     """What the kernels on one device share."""
 
     def __init__(self, device: Device, announce: Announce) -> None:
@@ -65,11 +65,11 @@ class Workshop:
 class Harness:
     """Made anew for each case."""
 
-    def __init__(self, workshop: Workshop, kernel: Kernel, case: Case) -> None:
-        self.workshop, self.device, self.kernel, self.case = workshop, workshop.device, kernel, case
-        self.executor = workshop.executor(kernel)
+    def __init__(self, state: WorkerState, kernel: Kernel, case: Case) -> None:
+        self.state, self.device, self.kernel, self.case = state, state.device, kernel, case
+        self.executor = state.executor(kernel)
         self.launcher = self.executor.launcher
-        self.seen: list[Sighting] = []
+        self.seen: list[Diagnostic] = []
         self.launches: list[Launch] = []
         """Those of the last run."""
         self.may_compare = repeats(kernel)
@@ -79,22 +79,22 @@ class Harness:
         case = case or self.case
         self.executor.require_launchable(case.values, is_large=case.is_large)
         if case.is_large:
-            self.workshop.has_large = True
+            self.state.has_large = True
             if case.needs_gpu and not self.executor.on_gpu:
                 raise NotRun(Why.KERNEL_IS_ON_HOST)
             if buffer_bytes(self.kernel, case.values) > 0.8 * self.device.free_bytes():
                 raise MemoryError
-        inputs = self.workshop.maker.make(self.kernel, case)
+        inputs = self.state.maker.make(self.kernel, case)
         if case.is_large:
             forms = (self.kernel, self.kernel.same_as)
-            self.workshop.large_runs.keep_if(lambda key: key[0] in forms and key[1] == inputs.key)
+            self.state.large_runs.keep_if(lambda key: key[0] in forms and key[1] == inputs.key)
         return inputs
 
     def run(
         self, inputs: Inputs, conditions: Conditions = USUAL, *, skip: int = -1, live: int | None = None
     ) -> Tensors:
         """The usual run of a case's inputs is remembered, since most checks start from it."""
-        memo = self.workshop.large_runs if inputs.is_large else self.workshop.small_runs
+        memo = self.state.large_runs if inputs.is_large else self.state.small_runs
         key = (self.kernel, inputs.key, repr(inputs.values))
         is_usual = inputs.key is not None and conditions == USUAL and skip == -1 and live is None
         if is_usual and (remembered := memo.get(key)):
@@ -104,13 +104,13 @@ class Harness:
         if live is not None:
             inputs = inputs.with_live_count(live)
             values |= {name: live for name in self.kernel.extra_scalars if name == self.kernel.live}
-        record = Record()
+        record = CallRecord()
         try:
             outputs = self.executor.run(values, inputs.tensors, conditions, record, large=inputs.is_large)
         finally:
             self.seen, self.launches = self.seen + record.seen, record.launches
-        if inputs.is_large and any(sighting.check == "inputs" for sighting in record.seen):
-            self.workshop.maker.large.clear()  # large inputs are used where they lie, so these are spoilt
+        if inputs.is_large and any(diagnostic.check == "inputs" for diagnostic in record.seen):
+            self.state.maker.large.clear()  # large inputs are used where they lie, so these are spoilt
         elif is_usual:
             memo.put(key, (outputs, record))
         return outputs

@@ -1,21 +1,22 @@
-"""Decides each check, kernel and control from its ledger."""
+"""Decides each check, kernel and control from its checklist."""
 
 import hashlib
+import itertools
 import os
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping
 
+from contract.cases.shapes import is_option
 from contract.devices.failures import Cause
-from contract.gates.checklist import ControlLedger, KernelLedger, not_run
+from contract.gates.checklist import Checklist, ControlChecklist, KernelChecklist, not_run
 from contract.gates.checks import CHECKS
 from contract.gates.digest import DIGEST, Fingerprints
-from contract.gates.findings import Finding, Status
+from contract.gates.findings import Evidence, Finding, Status
 from contract.gates.not_run import Why
-from contract.gates.options import idle_options, options_table
 from contract.gates.results import CheckStatus, ControlResult, ControlStatus, Failure, KernelResult
 from contract.gates.tasks import Compares
 from contract.spec.files import files_of
-from contract.spec.model import Kernel
+from contract.spec.model import Kernel, Params
 
 Rerun = Callable[[Kernel, Finding], str]
 """The command that reruns a finding's case."""
@@ -23,39 +24,43 @@ Rerun = Callable[[Kernel, Finding], str]
 _BY_WORDS = {Cause.CRASH: "a crash", Cause.TIMEOUT: "a time-out", Cause.LAUNCH: "a refused launch"}
 
 
-def judge_kernel(ledger: KernelLedger, ledgers: Mapping[Kernel, KernelLedger], rerun: Rerun) -> KernelResult:
-    kernel = ledger.kernel
+def judge_kernel(
+    checklist: KernelChecklist, checklists: Mapping[Kernel, KernelChecklist], rerun: Rerun
+) -> KernelResult:
+    kernel = checklist.kernel
     result = KernelResult(kernel.set, kernel.name, CheckStatus.PASS, None, {}, sources=_source_hashes(kernel))
-    result.digest, result.inputs_digest = _digests(ledger)
+    result.digest, result.inputs_digest = _digests(checklist)
     result.assume, result.tolerance = kernel.assume, kernel.tolerance
-    partner = ledgers.get(kernel.same_as) if kernel.same_as else None
+    partner = checklists.get(kernel.same_as) if kernel.same_as else None
     for name in CHECKS:
-        may_compare = ledger.repeats and (name != "same_as" or partner is None or partner.repeats)
-        result.checks[name] = _judge_check(ledger, name, may_compare or name == "repeat", result, rerun)
-    result.notes += list(dict.fromkeys(_first_remarks(ledger)))
+        may_compare = checklist.repeats and (name != "same_as" or partner is None or partner.repeats)
+        result.checks[name] = _judge_check(checklist, name, may_compare or name == "repeat", result, rerun)
+    result.notes += list(dict.fromkeys(_first_remarks(checklist)))
     has_failed = any(status == CheckStatus.FAIL for name, status in result.checks.items() if name != "limits")
-    if ledger.blocked and ledger.blocked.status is Status.NO_COMPILE:
-        result.failures.append(Failure("compile", f"it does not compile:\n{ledger.blocked.reason}"))
+    if checklist.blocked and checklist.blocked.status is Status.NO_COMPILE:
+        result.failures.append(Failure("compile", f"it does not compile:\n{checklist.blocked.reason}"))
         has_failed = True
-    elif ledger.blocked:
-        result.notes.append(ledger.blocked.reason)
+    elif checklist.blocked:
+        result.notes.append(checklist.blocked.reason)
     if has_failed:
         result.status = CheckStatus.FAIL
-    elif ledger.blocked or ((result.cases_not_run or result.cases_refused) and not result.cases_run):
+    elif checklist.blocked or ((result.cases_not_run or result.cases_refused) and not result.cases_run):
         result.status = CheckStatus.NOT_RUN
     return result
 
 
-def _judge_check(ledger: KernelLedger, name: str, may_compare: bool, result: KernelResult, rerun: Rerun) -> CheckStatus:
-    kernel = ledger.kernel
+def _judge_check(
+    checklist: KernelChecklist, name: str, may_compare: bool, result: KernelResult, rerun: Rerun
+) -> CheckStatus:
+    kernel = checklist.kernel
     if name in kernel.waive:
         result.notes.append(f"{name} is waived: {kernel.waive[name]}")
-        return CheckStatus.WAIVED if name in ledger.scope.checks else CheckStatus.NOT_RUN
-    if name not in ledger.checks:
+        return CheckStatus.WAIVED if name in checklist.scope.checks else CheckStatus.NOT_RUN
+    if name not in checklist.checks:
         return CheckStatus.NOT_RUN
-    jobs = [job for job in ledger.jobs if job.check == name]
-    outcomes = [outcome for job, outcome in ledger.results() if job.check == name]
-    findings = [f for f in ledger.findings() if f.check == name and (may_compare or not f.is_comparison)]
+    jobs = [job for job in checklist.jobs if job.check == name]
+    outcomes = [outcome for job, outcome in checklist.results() if job.check == name]
+    findings = [f for f in checklist.findings() if f.check == name and (may_compare or not f.is_comparison)]
     if not findings and not may_compare and CHECKS[name].compares is not Compares.NO:
         outcomes = [not_run(Why.NOT_REPEATABLE)] * len(jobs)
     statuses = Counter(outcome.status for outcome in outcomes)
@@ -66,24 +71,24 @@ def _judge_check(ledger: KernelLedger, name: str, may_compare: bool, result: Ker
     result.cases_not_run = dict(Counter(result.cases_not_run) + missing)
     if findings:
         finding = min(findings, key=lambda each: each.during != name)
-        message = "\n".join([finding.message, *options_table(ledger, name)])
+        message = "\n".join([finding.message, *options_table(checklist, name)])
         where, known = (finding.resized or finding.case).describe(kernel), kernel.known.get(name)
         result.failures.append(Failure(name, message, where, rerun(kernel, finding), finding.picture, known=known))
         return CheckStatus.FAIL if known is None else CheckStatus.KNOWN
     # A watcher's finding may come from the launches of a check that was not selected.
-    is_partial = ledger.scope.case_ids or (CHECKS[name].watches and len(set(ledger.scope.checks)) < len(CHECKS))
+    is_partial = checklist.scope.case_ids or (CHECKS[name].watches and len(set(checklist.scope.checks)) < len(CHECKS))
     # And a GPU does not see a stray read that reaches no output.
-    is_partial = is_partial or (name == "guards" and ledger.scope.has_gpu and not ledger.scope.sanitize)
-    if name in kernel.known and not missing and not ledger.blocked and not is_partial:
+    is_partial = is_partial or (name == "guards" and checklist.scope.has_gpu and not checklist.scope.sanitize)
+    if name in kernel.known and not missing and not checklist.blocked and not is_partial:
         message = f"this known finding no longer fails; remove it from `known` (its reason: {kernel.known[name]})"
         result.failures.append(Failure(name, message))
         return CheckStatus.FAIL
     if not jobs:
-        return CheckStatus.NOT_RUN if ledger.scope.case_ids else CheckStatus.NOT_APPLICABLE
-    if name in kernel.known or (ledger.blocked and CHECKS[name].launches):
+        return CheckStatus.NOT_RUN if checklist.scope.case_ids else CheckStatus.NOT_APPLICABLE
+    if name in kernel.known or (checklist.blocked and CHECKS[name].launches):
         return CheckStatus.NOT_RUN
     if statuses[Status.HELD] or statuses[Status.FAILED]:
-        idle = idle_options(ledger) if name == "bound" else []
+        idle = idle_options(checklist) if name == "bound" else []
         if CHECKS[name].gate == 1:
             checked = {output for outcome in outcomes for output in outcome.evidence.checked}
             idle += [f"nothing in `{output}` could have failed" for output in kernel.outputs if output not in checked]
@@ -95,18 +100,18 @@ def _judge_check(ledger: KernelLedger, name: str, may_compare: bool, result: Ker
     return CheckStatus.NOT_RUN
 
 
-def _first_remarks(ledger: KernelLedger) -> list[str]:
+def _first_remarks(checklist: KernelChecklist) -> list[str]:
     """Remarks repeat from case to case with other numbers in them; the first case of each kind says enough."""
     by_kind: dict[str, str] = {}
-    for _, outcome in ledger.results():
+    for _, outcome in checklist.results():
         for remark in outcome.remarks:
             by_kind.setdefault("".join(letter for letter in remark if letter.isalpha()), remark)
     return list(by_kind.values())[:4]
 
 
-def _digests(ledger: KernelLedger) -> tuple[str | None, str | None]:
+def _digests(checklist: KernelChecklist) -> tuple[str | None, str | None]:
     """Of the outputs, and of the inputs."""
-    outcomes = [ledger.outcomes.get(job.index) for job in ledger.jobs if job.task is DIGEST]
+    outcomes = [checklist.outcomes.get(job.index) for job in checklist.jobs if job.task is DIGEST]
     if not outcomes or not all(outcome and outcome.status in (Status.HELD, Status.DECLINED) for outcome in outcomes):
         return None, None
     answers: list[Fingerprints] = [outcome.answer for outcome in outcomes if outcome and outcome.answer]
@@ -120,19 +125,19 @@ def _source_hashes(kernel: Kernel) -> dict[str, str]:
     return {os.path.relpath(file, folder): hashlib.sha256(text).hexdigest() for file, text in files_of(kernel).items()}
 
 
-def judge_control(ledger: ControlLedger, clean: KernelResult) -> ControlResult:
-    control, check = ledger.control, ledger.control.expect
+def judge_control(checklist: ControlChecklist, clean: KernelResult) -> ControlResult:
+    control, check = checklist.control, checklist.control.expect
 
     def verdict(status: ControlStatus, detail: str) -> ControlResult:
         return ControlResult(control.kernel.set, control.kernel.name, status, control.of.name, check, detail)
 
-    own = [outcome for job, outcome in ledger.results() if job.check == check]
-    caught = next(filter(ledger.counts, ledger.findings()), None)
-    if ledger.blocked and not caught:
-        is_broken = ledger.blocked.status is Status.NO_COMPILE
+    own = [outcome for job, outcome in checklist.results() if job.check == check]
+    caught = next(filter(checklist.counts, checklist.findings()), None)
+    if checklist.blocked and not caught:
+        is_broken = checklist.blocked.status is Status.NO_COMPILE
         return verdict(
             ControlStatus.MISSED if is_broken else ControlStatus.NOT_RUN,
-            "it does not compile:\n" * is_broken + ledger.blocked.reason,
+            "it does not compile:\n" * is_broken + checklist.blocked.reason,
         )
     if own and all(outcome.status is Status.NOT_RUN for outcome in own) and not caught:
         return verdict(ControlStatus.NOT_RUN, f"no case of `{check}` can run here: {own[0].reason}")
@@ -145,10 +150,63 @@ def judge_control(ledger: ControlLedger, clean: KernelResult) -> ControlResult:
         )
     if caught:
         return verdict(ControlStatus.RED, caught.message.partition("\n")[0])
-    for finding in ledger.findings():
+    for finding in checklist.findings():
         if finding.check == check:
             how = f"`{check}` fails only by {_BY_WORDS[finding.cause]}; if that is the bug, add `by: {finding.cause}`"
             return verdict(ControlStatus.MISSED, f"{how}\n{finding.message}")
     unrun = sum(outcome.status is Status.NOT_RUN for outcome in own)
     caveat = f" here ({unrun} of its cases were not run)" if unrun else ""
     return verdict(ControlStatus.MISSED, f"`{check}` passes on it, so the contract does not catch this bug{caveat}")
+
+
+def options_table(checklist: Checklist, check: str) -> list[str]:
+    """Lines that say which combinations fail the check, at which row counts, and which pass."""
+    failing_rows: dict[str, set[int]] = {}
+    for job, outcome in checklist.results():
+        if (
+            job.check == check
+            and is_option(checklist.kernel, job.case)
+            and outcome.status in (Status.HELD, Status.FAILED)
+        ):
+            rows = failing_rows.setdefault(_named(checklist, job.case.params), set())
+            rows |= {job.case.rows} if outcome.status is Status.FAILED else set()
+    if len(failing_rows) < 2 or CHECKS[check].gate != 1:
+        return []
+    failing = [f"{name} (rows={', '.join(map(str, sorted(rows)))})" for name, rows in failing_rows.items() if rows]
+    passing = [name for name, rows in failing_rows.items() if not rows]
+    lines = []
+    for verb, names in (("fail", failing), ("pass", passing)):
+        lines.append(f"{len(names)} of {len(failing_rows)} option combinations {verb}{':' if names else ''}")
+        lines += [f"  {name}" for name in names]
+    return lines
+
+
+def idle_options(checklist: KernelChecklist) -> list[str]:
+    """Values of an option that were never tried, and pairs of them that gave the same bytes in every case.
+
+    A tuning option is meant to, so a pair is excused if it changes the launch and the formula does not take it.
+    """
+    reasons = []
+    for name, values in checklist.kernel.params.items():
+        groups: dict[str, dict[object, Evidence]] = defaultdict(dict)
+        for job, outcome in checklist.results():
+            if is_option(checklist.kernel, job.case) and outcome.status is Status.HELD and job.is_in_gate_1:
+                groups[job.case.but(params={**job.case.params, name: values[0]}).id][job.case.params[name]] = (
+                    outcome.evidence
+                )
+        if not checklist.scope.case_ids:
+            tried = {job.case.params[name] for job in checklist.jobs}
+            reasons += [f"{name}={value} is valid at none of the shapes" for value in values if value not in tried]
+        for a, b in itertools.combinations(values, 2):
+            pairs = [(group[a], group[b]) for group in groups.values() if a in group and b in group]
+            if pairs and not any(_differ(name, *pair) for pair in pairs):
+                reasons.append(f"{name}={a} and {name}={b} give the same outputs in every case")
+    return reasons
+
+
+def _differ(option: str, a: Evidence, b: Evidence) -> bool:
+    return a.fingerprint != b.fingerprint or (option not in a.consulted and a.launches != b.launches)
+
+
+def _named(checklist: Checklist, params: Params) -> str:
+    return ", ".join(f"{name}={value}" for name, value in params.items() if len(checklist.kernel.params[name]) > 1)

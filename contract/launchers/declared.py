@@ -12,9 +12,9 @@ from contract.compile.code import Code, describe_code
 from contract.compile.modules import Binary, UnknownEntry, build_module
 from contract.compile.nvrtc import CompileFailed
 from contract.devices.device import Device
-from contract.devices.dry import dry_device
+from contract.devices.dry_run import dry_device
 from contract.devices.failures import LaunchRefused
-from contract.devices.launch import Launch, Triple
+from contract.devices.launch_limits import Launch, Triple
 from contract.devices.session import Announce, Session
 from contract.errors import Location, Refused
 from contract.launchers.arguments import pack_arguments
@@ -94,7 +94,7 @@ class DeclaredLauncher(Launcher):
             session.prepare(module, module.entries[name], name)
         return steps
 
-    def rehearse(self, values: Values, target: str | None = None) -> list[Launch]:
+    def dry_run(self, values: Values, target: str | None = None) -> list[Launch]:
         with Session(dry_device(self.device.arch), self.announce, target=target) as session:
             self.call(session, values)
             return session.record.launches

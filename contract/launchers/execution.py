@@ -5,9 +5,9 @@ from collections.abc import Iterator, Sequence
 
 from contract.cases.batch import Tensors
 from contract.devices.device import Conditions, Device
-from contract.devices.failures import CannotRehearse
+from contract.devices.failures import NeedsRealRun
 from contract.devices.memory import Memory
-from contract.devices.session import Announce, Record, Session
+from contract.devices.session import Announce, CallRecord, Session
 from contract.launchers.kinds import kind_of
 from contract.launchers.launcher import StartAgain, Values
 from contract.spec.model import Kernel
@@ -26,11 +26,13 @@ class Executor:
     def require_launchable(self, values: Values, *, is_large: bool) -> None:
         """Saves making inputs that would be refused. Each run still asks the launcher, which may change its mind."""
         if (is_large or self.launcher.plans_ahead) and repr(values) not in self._launchable:
-            with contextlib.suppress(CannotRehearse):
-                self.launcher.rehearse(values)
+            with contextlib.suppress(NeedsRealRun):
+                self.launcher.dry_run(values)
             self._launchable.add(repr(values))
 
-    def run(self, values: Values, inputs: Tensors, conditions: Conditions, record: Record, *, large: bool) -> Tensors:
+    def run(
+        self, values: Values, inputs: Tensors, conditions: Conditions, record: CallRecord, *, large: bool
+    ) -> Tensors:
         """`record` gains what was seen and launched, also before a launch fails."""
         memory = Memory(self.kernel, values, inputs, conditions, self.device if self.on_gpu else None, large=large)
         try:

@@ -10,8 +10,8 @@ from contract.cases.case import Arrangement
 from contract.compile.code import Code
 from contract.devices.device import Device
 from contract.devices.failures import LaunchRefused
-from contract.devices.launch import Launch
-from contract.devices.placement import stride_values
+from contract.devices.launch_limits import Launch
+from contract.devices.memory import stride_values
 from contract.devices.session import Announce, Session
 from contract.errors import Location, NoVerdict, Refused
 from contract.launchers.arguments import DoesNotFit, WrongArguments
@@ -72,7 +72,7 @@ class Launcher(ABC):
         steps.finish()
 
     @abstractmethod
-    def rehearse(self, values: Values, target: str | None = None) -> list[Launch]:
+    def dry_run(self, values: Values, target: str | None = None) -> list[Launch]:
         """The launches at these dims and params. Raises LaunchRefused if the target, or this device, would."""
 
     def compile(self) -> None:  # noqa: B027

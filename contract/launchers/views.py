@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from contract.cases.case import Arrangement
-from contract.devices.placement import placements_of
+from contract.devices.memory import placements_of
 from contract.spec.model import Kernel
 from contract.spec.tensors import Tensor as Declaration
 from contract.spec.tensors import buffer_name

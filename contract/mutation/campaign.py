@@ -1,28 +1,64 @@
-"""A whole run of `kernelgate mutate`: the clean baseline, then the mutants."""
+"""A whole run of `kernelgate mutate`: the clean baseline, then the mutants, with a journal to resume from."""
 
 import contextlib
+import dataclasses
+import hashlib
+import json
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 from contract.cases.shapes import shapes_of
 from contract.checking import Run, check
+from contract.compile import nvcc, nvrtc
+from contract.compile.cache import cache_folder
 from contract.devices.sanitizer import find_sanitizer
 from contract.errors import NoVerdict, short_path
 from contract.gates.checklist import Scope
 from contract.gates.findings import Status
 from contract.gates.results import Report
 from contract.gates.tasks import Query
-from contract.mutation.journal import Journal
 from contract.mutation.mutants import Listed, Mutant, list_mutants, sampled
-from contract.mutation.queries import CODE, USUAL_TEST_RESULTS
-from contract.mutation.trial import Baseline, Fate, try_mutant
+from contract.mutation.trial import CODE, USUAL_TEST_RESULTS, Baseline, MutantResult, try_mutant
 from contract.report import text
 from contract.report.display import Display
 from contract.report.mutants import Change, TriedMutant, missed_text
-from contract.runner.pool import Pool, ask
-from contract.runner.shards import Shard
+from contract.runner.running import Runner, ask
+from contract.runner.selection import Shard
+from contract.spec.files import files_of
 from contract.spec.model import Kernel
+from contract.spec.paths import PACKAGE
 
 BASELINE = "the clean baseline"
+
+
+class Journal:
+    def __init__(self, kernels: Iterable[Kernel], settings: object) -> None:
+        """It belongs to these exact kernels, settings and checker: after any change the run starts afresh."""
+        digest = hashlib.sha256(repr((settings, nvrtc.identity(), nvcc.is_installed() and nvcc.identity())).encode())
+        for kernel in kernels:
+            digest.update(repr(dataclasses.replace(kernel, where=None, same_as=None, identity=None)).encode())  # type: ignore[arg-type]
+            digest.update(repr((kernel.same_as and kernel.same_as.name, sorted(files_of(kernel).items()))).encode())
+        for file in sorted(PACKAGE.rglob("*.py")):
+            digest.update(file.read_bytes())
+        folder = cache_folder()
+        self._file: Path | None = folder and folder / f"{digest.hexdigest()}.journal"
+        self.results: dict[str, MutantResult] = {}
+        if self._file and self._file.exists():
+            for line in self._file.read_bytes().splitlines():
+                with contextlib.suppress(ValueError, TypeError):  # the line that was being written
+                    name, result = json.loads(line)
+                    self.results[name] = MutantResult(**result)
+
+    def add(self, name: str, result: MutantResult) -> None:
+        self.results[name] = result
+        if self._file:
+            with contextlib.suppress(OSError), self._file.open("a") as stream:
+                stream.write("\n" + json.dumps([name, dataclasses.asdict(result)]))
+
+    def discard(self) -> None:
+        if self._file:
+            self._file.unlink(missing_ok=True)
 
 
 @dataclass(frozen=True)
@@ -47,42 +83,44 @@ class Campaign:
         self._journal = Journal(self._kernels, (run.machine, self._scope, run.timeout, wanted.compare_usual, shard))
 
     def check_baseline(self) -> None:
-        if BASELINE not in self._journal.fates:
+        if BASELINE not in self._journal.results:
             clean = replace(self._run, selection=replace(self._run.selection, has_controls=False))
             require_clean(check(clean, self._display))
-            self._journal.add(BASELINE, Fate("clean"))
+            self._journal.add(BASELINE, MutantResult("clean"))
 
     def try_mutants(self) -> list[TriedMutant]:
         run, display, journal = self._run, self._display, self._journal
         tried: dict[Mutant, TriedMutant] = {}
 
-        def decide(mutant: Mutant, fate: Fate) -> None:
+        def decide(mutant: Mutant, result: MutantResult) -> None:
             place = (numbers[mutant], mutant.set, short_path(mutant.file), mutant.line, mutant.operator)
-            tried[mutant] = TriedMutant(*place, *mutant.lines, fate.status, fate.detail, dict(fate.usual))
-            if fate.status == "missed":
+            tried[mutant] = TriedMutant(*place, *mutant.lines, result.status, result.detail, dict(result.usual))
+            if result.status == "missed":
                 display.say(missed_text(tried[mutant]))
             display.progress(len(tried), len(mutants))
 
-        with Pool(run.machine, run.jobs, run.timeout) as pool, contextlib.closing(display):
-            baseline = self._baseline(pool)
+        with Runner(run.machine, run.jobs, run.timeout) as runner, contextlib.closing(display):
+            baseline = self._baseline(runner)
             numbers = {mutant: number for number, mutant in enumerate(list_mutants(baseline.codes))}
             mutants = self._chosen(list(numbers))
-            done = sum(mutant.id in journal.fates for mutant in mutants)
+            done = sum(mutant.id in journal.results for mutant in mutants)
             display.say(f"Trying {len(mutants)} of {len(numbers)} mutants" + f"; {done} were done before" * bool(done))
             for mutant in mutants:
                 reason = self._listed.reason_for(mutant)
-                if fate := Fate("equivalent", reason) if reason else journal.fates.get(mutant.id):
-                    decide(mutant, fate)
-            for mutant, fate in pool.drive((each, try_mutant(each, baseline)) for each in mutants if each not in tried):
-                journal.add(mutant.id, fate)
-                decide(mutant, fate)
+                if result := MutantResult("equivalent", reason) if reason else journal.results.get(mutant.id):
+                    decide(mutant, result)
+            for mutant, result in runner.drive(
+                (each, try_mutant(each, baseline)) for each in mutants if each not in tried
+            ):
+                journal.add(mutant.id, result)
+                decide(mutant, result)
         journal.discard()
         return [tried[mutant] for mutant in mutants]
 
-    def _baseline(self, pool: Pool) -> Baseline:
-        codes = _ask_each(pool, self._kernels, CODE, self._scope)
+    def _baseline(self, runner: Runner) -> Baseline:
+        codes = _ask_each(runner, self._kernels, CODE, self._scope)
         compared = [kernel for kernel in self._kernels if kernel.reference and self._wanted.compare_usual]
-        usual = _ask_each(pool, compared, USUAL_TEST_RESULTS, self._scope)
+        usual = _ask_each(runner, compared, USUAL_TEST_RESULTS, self._scope)
         return Baseline(self._scope, codes, usual and {kernel: usual.get(kernel) or {} for kernel in self._kernels})
 
     def _chosen(self, mutants: list[Mutant]) -> list[Mutant]:
@@ -100,8 +138,10 @@ def require_clean(report: Report) -> None:
         raise NoVerdict(f"the kernels must pass before they are mutated, and they do not:\n{reasons}")
 
 
-def _ask_each(pool: Pool, kernels: list[Kernel], query: Query, scope: Scope) -> dict:
-    outcomes = dict(pool.drive((kernel, ask(kernel, query, shapes_of(kernel, scope.seed).first)) for kernel in kernels))
+def _ask_each(runner: Runner, kernels: list[Kernel], query: Query, scope: Scope) -> dict:
+    outcomes = dict(
+        runner.drive((kernel, ask(kernel, query, shapes_of(kernel, scope.seed).first)) for kernel in kernels)
+    )
     for outcome in outcomes.values():
         if outcome.status is Status.ERROR:
             raise NoVerdict(outcome.reason)

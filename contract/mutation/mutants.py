@@ -10,8 +10,7 @@ from pathlib import Path
 from contract.compile.code import Code
 from contract.errors import short_path
 from contract.mutation.operators import OPERATORS, Site
-from contract.mutation.regions import live_tokens
-from contract.mutation.tokens import TypedTokens, declared_types
+from contract.mutation.regions import TypedTokens, declared_types, live_tokens
 from contract.spec.model import Equivalent, Kernel
 
 

@@ -4,8 +4,7 @@ import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
-from contract.mutation.regions import Region
-from contract.mutation.tokens import TypedTokens
+from contract.mutation.regions import Region, TypedTokens
 
 Edit = tuple[int, int, str]
 """The first and the last token to replace, and the new text."""

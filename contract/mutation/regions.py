@@ -1,13 +1,18 @@
-"""Which parts of a source a kernel runs, judged by the line numbers of its PTX and of its host code."""
+"""Which tokens of a source a kernel runs, and which of them are operators and not brackets or declarators."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from contract.compile.declarations import Declaration, Program
+from contract.compile.declarations import Declaration, SourceIndex
 from contract.compile.lexer import Tokens
 
+_BUILT_IN_TYPE = re.compile(
+    r"void|bool|auto|const|volatile|float|double|signed|unsigned|char|short|int|long|half2?|\w+_t|__restrict__"
+    r"|(u?(char|short|int|long|longlong)|float|double)[1-4]|__half2?|__nv_\w+|nv_bfloat162?|Tensor"
+)
+_KEYWORDS = {"return", "else", "case", "operator", "sizeof", "do"}
 # Changing what is in these brackets changes no behaviour, or only what compiles.
 _NOT_BEHAVIOUR = {"static_assert", "assert", "printf", "alignas", "__align__", "__launch_bounds__", "template"}
 _CHECK = re.compile(r"[A-Z0-9_]*(CHECK|ASSERT|ABORT|AT_ERROR)[A-Z0-9_]*")
@@ -15,6 +20,41 @@ _CONDITION_CHECK = re.compile(r"TORCH_CHECK|ASSERT")
 _RUNTIME_WORK = re.compile(r"cu(da)?(Mem|Malloc|Launch|Func)\w*")
 _LAST_ERROR = {"cudaGetLastError", "cudaPeekAtLastError"}
 _CONDITIONAL = re.compile(r"[ \t]*#[ \t]*(if|el|endif)")
+
+
+def declared_types(texts: Iterable[str]) -> set[str]:
+    pattern = r"\b(?:struct|class|typename|union|enum)\s+(\w+)\b(?!::)|\busing\s+(\w+)\s*=|\btypedef\b[^;]*?(\w+)\s*;"
+    return {"".join(names) for text in texts for names in re.findall(pattern, text)}
+
+
+class TypedTokens(Tokens):
+    """One file, and the names that are types in it."""
+
+    def __init__(self, text: str, types: set[str]) -> None:
+        super().__init__(text)
+        self._types = types
+
+    def is_type(self, index: int) -> bool:
+        token = self[index]
+        is_template_end = token.text in (">", ">>") and index in self.partner
+        return is_template_end or token.text in self._types or bool(_BUILT_IN_TYPE.fullmatch(token.text))
+
+    def is_binary(self, index: int) -> bool:
+        """Whether the sign here stands between two operands."""
+        before = self[index - 1]
+        if index in self.partner or before.text in _KEYWORDS or self.is_type(index - 1):
+            return False
+        if before.text == ")":
+            opener = self.partner.get(index - 1, 0)
+            is_cast = self.is_type(index - 2) or self[index - 2].text == "*"
+            return self[opener - 1].text == "sizeof" or not (is_cast or self[opener - 1].text in ("if", "for", "while"))
+        return before.kind in ("word", "number") or before.text == "]"
+
+    def statement_end(self, index: int) -> int | None:
+        """The `;` of the statement that goes on from here."""
+        while index < len(self) and self[index].text not in (";", "}", ")"):
+            index = self.close(index) + 1
+        return index if self[index].text == ";" else None
 
 
 @dataclass(frozen=True)
@@ -52,7 +92,7 @@ def live_tokens(files: Mapping[Path, Tokens], lines: frozenset[tuple[Path, int]]
         live[file] |= dict.fromkeys(indices, region)
         used.update(files[file][index].text for index in [*range(region.start, region.first), *indices])
 
-    program = Program({file: tokens.text for file, tokens in files.items()})
+    program = SourceIndex({file: tokens.text for file, tokens in files.items()})
     for file, tokens in files.items():
         own = {line for path, line in lines if path == file}
         dead_lines = _lines_switched_off(tokens.text, own)

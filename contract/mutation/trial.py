@@ -1,31 +1,60 @@
-"""Tries one mutant: the cheapest checks first, until one is red."""
+"""Tries one mutant: whether its code differs at all, then the cheapest checks first, until one is red."""
 
 import functools
+import math
 import uuid
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 
+import numpy as np
+
 from contract.cases.case import Origin, SanitizerTool
 from contract.cases.shapes import shapes_of
 from contract.compile.code import Code
+from contract.devices.device import Conditions
 from contract.devices.failures import Cause
 from contract.errors import NoVerdict
 from contract.gates.checklist import Scope, sanitized
 from contract.gates.checks import CHECKS
 from contract.gates.findings import Finding, Outcome, Status, repeats
-from contract.gates.tasks import Job
+from contract.gates.harness import Harness
+from contract.gates.judging import plain_results
+from contract.gates.tasks import Job, Query
 from contract.mutation.mutants import Mutant
-from contract.mutation.queries import CODE, USUAL_TEST_RESULTS
-from contract.runner.pool import Script, ask
+from contract.runner.running import Script, ask
 from contract.spec.model import Kernel
 
+USUAL_TESTS = {
+    "normalised squared error 5e-4": lambda error, wanted: np.sum(error**2) <= 5e-4 * np.sum(wanted**2),
+    "atol 2e-2": lambda error, wanted: np.all(error <= 2e-2),
+    "atol = rtol = 1e-2": lambda error, wanted: np.all(error <= 1e-2 + 1e-2 * np.abs(wanted)),
+}
 GLANCE_CASES = 4
 COSTLY_STAGES = ("wide", *SanitizerTool, "served", "limits")
 """`limits` comes last, since it compiles each kernel for every target."""
 
 
+def _code(harness: Harness) -> Code:
+    return harness.launcher.code()
+
+
+def _run_usual_tests(harness: Harness) -> dict[str, bool] | None:
+    """The test that people write by hand: one shape, normal values, zeroed outputs, and a fixed tolerance."""
+    inputs = harness.inputs(harness.case.but(pattern="plain"))
+    outputs = harness.run(inputs, Conditions(fill=0, guard=0))
+    pairs = [(outputs[name].decode(), wanted) for name, wanted in plain_results(harness.kernel, inputs).items()]
+    if not all(isinstance(wanted, np.ndarray) and math.prod(wanted.shape) == got.size for got, wanted in pairs):
+        return None
+    with np.errstate(all="ignore"):
+        return {name: all(holds(np.abs(a - b), b) for a, b in pairs) for name, holds in USUAL_TESTS.items()}
+
+
+CODE = Query("code", _code, launches=False)
+USUAL_TEST_RESULTS = Query("usual tests", _run_usual_tests)
+
+
 @dataclass(frozen=True)
-class Fate:
+class MutantResult:
     status: str
     """caught, missed, equivalent or unviable."""
     detail: str = ""
@@ -41,41 +70,41 @@ class Baseline:
     """Which usual tests each clean kernel passes. Empty unless they are being compared."""
 
 
-def try_mutant(mutant: Mutant, baseline: Baseline) -> Script[Fate]:
+def try_mutant(mutant: Mutant, baseline: Baseline) -> Script[MutantResult]:
     # A wide output shows a small error that a narrow one would round away.
     kernels = sorted(mutant.kernels, key=lambda kernel: -max(each.format.levels for each in kernel.outputs.values()))
     changed: dict[Kernel, Kernel] = {}
-    fate = None
+    result = None
     for clean in kernels:
         planted = mutant.planted_in(clean)
         outcome = yield from ask(planted, CODE, shapes_of(clean, baseline.scope.seed).first)
         if outcome.answer is None:
-            return Fate("unviable", outcome.reason.partition("\n")[0])
+            return MutantResult("unviable", outcome.reason.partition("\n")[0])
         if outcome.answer.is_same_as(baseline.codes[clean]):
             continue
         changed[clean] = planted
-        if fate := (yield from _first_red(planted, _jobs(clean, baseline.scope, "glance"), baseline.scope)):
+        if result := (yield from _first_red(planted, _jobs(clean, baseline.scope, "glance"), baseline.scope)):
             break
         # Most faults that a glance misses show in any kernel, so try one in full before compiling the others.
         if len(changed) == 1 and (
-            fate := (yield from _first_red(planted, _jobs(clean, baseline.scope, "small"), baseline.scope))
+            result := (yield from _first_red(planted, _jobs(clean, baseline.scope, "small"), baseline.scope))
         ):
             break
     if not changed:
-        return Fate("equivalent", "it compiles to the same code")
+        return MutantResult("equivalent", "it compiles to the same code")
     rest = [(clean, "small") for clean in list(changed)[1:]] + [
         (clean, stage) for stage in COSTLY_STAGES for clean in changed
     ]
-    for clean, stage in () if fate else rest:
-        if fate := (yield from _first_red(changed[clean], _jobs(clean, baseline.scope, stage), baseline.scope)):
+    for clean, stage in () if result else rest:
+        if result := (yield from _first_red(changed[clean], _jobs(clean, baseline.scope, stage), baseline.scope)):
             break
-    fate = fate or Fate("missed")
-    if fate.status == "unviable" or not baseline.usual:
-        return fate
-    return Fate(fate.status, fate.detail, (yield from _usual_tests(mutant, baseline)))
+    result = result or MutantResult("missed")
+    if result.status == "unviable" or not baseline.usual:
+        return result
+    return MutantResult(result.status, result.detail, (yield from _usual_tests(mutant, baseline)))
 
 
-def _first_red(kernel: Kernel, jobs: list[Job], scope: Scope) -> Script[Fate | None]:
+def _first_red(kernel: Kernel, jobs: list[Job], scope: Scope) -> Script[MutantResult | None]:
     for job in jobs:
         outcome = yield kernel, job
         red = _red_in(outcome, kernel, scope)
@@ -84,9 +113,9 @@ def _first_red(kernel: Kernel, jobs: list[Job], scope: Scope) -> Script[Fate | N
             outcome = yield replace(kernel, identity=uuid.uuid4()), job  # a worker remembers runs by identity
             red = _red_in(outcome, kernel, scope)
         if outcome.status in (Status.NO_COMPILE, Status.CANNOT_RUN):
-            return Fate("unviable", outcome.reason.partition("\n")[0])
+            return MutantResult("unviable", outcome.reason.partition("\n")[0])
         if red:
-            return Fate(
+            return MutantResult(
                 "caught", f"{red.check} of {kernel.name}" + f", by {red.cause}" * (red.cause is not Cause.RESULT)
             )
     return None

@@ -3,10 +3,10 @@
 from pathlib import Path
 from typing import Any
 
-from contract.devices.probe import Machine
+from contract.devices.machine import Machine
 from contract.errors import NoVerdict, short_path
 from contract.gates.results import KernelResult, Report
-from contract.report.stored import read_report
+from contract.report.json_report import read_report
 
 
 def read_baseline(file: Path, machine: Machine, seed: int) -> dict[str, Any]:

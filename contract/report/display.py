@@ -9,7 +9,7 @@ from rich.text import Text
 
 from contract.errors import printable
 from contract.gates.checks import CHECKS, GATES
-from contract.gates.results import ControlResult, KernelResult, Report
+from contract.gates.results import CheckStatus, ControlResult, ControlStatus, KernelResult, Report
 from contract.report import text
 from contract.report.baseline import baseline_lines
 from contract.report.summary import summary_line
@@ -56,7 +56,7 @@ class TerminalDisplay(Display):
         self._progress.update(self._task, completed=done, total=total)
 
     def finished(self, result: KernelResult | ControlResult) -> None:
-        if result.status in ("fail", "missed"):
+        if result.status in (CheckStatus.FAIL, ControlStatus.MISSED):
             line = text.kernel_line(result) if isinstance(result, KernelResult) else text.control_line(result)
             self._console.print(Text(printable(line), "red"))
 
@@ -80,18 +80,18 @@ def open_display() -> Display:
 
 def _gate_cell(kernel: KernelResult, gate: int) -> Text:
     statuses = {name: status for name, status in kernel.checks.items() if CHECKS[name].gate == gate}
-    if set(statuses.values()) <= {"not run", "n/a"}:
-        return Text("not run" if "not run" in statuses.values() else "n/a", "dim")
+    if set(statuses.values()) <= {CheckStatus.NOT_RUN, CheckStatus.NOT_APPLICABLE}:
+        return Text("not run" if CheckStatus.NOT_RUN in statuses.values() else "n/a", "dim")
     cells = [
         Text(f"{status.replace('fail', 'FAIL')}: {', '.join(names)}", style)
         for status, style in _STYLES.items()
         if (names := [name for name, each in statuses.items() if each == status])
     ]
-    is_clean = set(statuses.values()) <= {"pass", "not run", "n/a"}
+    is_clean = set(statuses.values()) <= {CheckStatus.PASS, CheckStatus.NOT_RUN, CheckStatus.NOT_APPLICABLE}
     return Text("\n").join([Text("pass", "green"), *cells] if is_clean else cells)
 
 
 def _controls_cell(report: Report, kernel: KernelResult) -> Text:
     statuses = [control.status for control in report.controls if (control.set, control.of) == (kernel.set, kernel.name)]
-    style = "bold red" if "missed" in statuses else "green"
-    return Text(f"{statuses.count('red')}/{len(statuses)} red" if statuses else "", style)
+    style = "bold red" if ControlStatus.MISSED in statuses else "green"
+    return Text(f"{statuses.count(ControlStatus.RED)}/{len(statuses)} red" if statuses else "", style)

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import contract
 from contract.compile import nvcc, nvrtc
-from contract.devices.probe import Machine
+from contract.devices.machine import Machine
 from contract.errors import short_path
 from contract.launchers.kinds import kind_of
 from contract.spec.model import Contract

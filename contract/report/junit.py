@@ -8,7 +8,7 @@ from xml.etree import ElementTree
 
 from contract.errors import printable
 from contract.gates.checks import CHECKS, GATES
-from contract.gates.results import ControlResult, KernelResult, Report
+from contract.gates.results import CheckStatus, ControlResult, ControlStatus, KernelResult, Report
 from contract.report import text
 from contract.report.summary import summary_line
 
@@ -17,7 +17,7 @@ _COUNTS = {"failures": "failure", "errors": "error", "skipped": "skipped"}
 
 
 @dataclass(frozen=True)
-class Verdict:
+class Tested:
     status: Literal["passed", "failed", "error", "known", "skipped"]
     message: str = ""
     text: str = ""
@@ -33,32 +33,36 @@ def control_test(set: str, name: str, kernel_set: str) -> str:
     return f"control-{name if set == kernel_set else f'{set}/{name}'}"
 
 
-def gate_verdict(kernel: KernelResult, gate: int) -> Verdict:
+def gate_verdict(kernel: KernelResult, gate: int) -> Tested:
     statuses = {name: status for name, status in kernel.checks.items() if CHECKS[name].gate == gate}
     # A failure that is no check's, such as a compile error, fails every gate.
     failures = [each for each in kernel.failures if each.check in statuses or each.check not in CHECKS]
     told = "\n\n".join(text.failure_text(kernel, failure) for failure in failures)
     if failing := [failure.check for failure in failures if not failure.known]:
-        return Verdict("failed", f"fails {', '.join(failing)}", told)
-    if kernel.status == "not run":
+        return Tested("failed", f"fails {', '.join(failing)}", told)
+    if kernel.status == CheckStatus.NOT_RUN:
         reasons = "\n  ".join(kernel.notes or kernel.cases_not_run)
-        return Verdict("error", "this backend cannot run it", f"NOT RUN {kernel.label}\n  {reasons}")
-    gaps = [f"{status}: {name}" for name, status in statuses.items() if status in ("waived", "vacuous", "not run")]
+        return Tested("error", "this backend cannot run it", f"NOT RUN {kernel.label}\n  {reasons}")
+    gaps = [
+        f"{status}: {name}"
+        for name, status in statuses.items()
+        if status in (CheckStatus.WAIVED, CheckStatus.VACUOUS, CheckStatus.NOT_RUN)
+    ]
     caveats = [f"{kernel.label}: {line}" for line in _caveats(kernel, gate, gaps)]
     if failures:
-        return Verdict("known", "; ".join(f"{each.check}: {each.known}" for each in failures), told, caveats)
-    if "pass" not in statuses.values() or "vacuous" in statuses.values():
-        return Verdict("skipped", "; ".join(gaps) or "no check of this gate applies", caveats=caveats)
-    return Verdict("passed", caveats=caveats)
+        return Tested("known", "; ".join(f"{each.check}: {each.known}" for each in failures), told, caveats)
+    if CheckStatus.PASS not in statuses.values() or CheckStatus.VACUOUS in statuses.values():
+        return Tested("skipped", "; ".join(gaps) or "no check of this gate applies", caveats=caveats)
+    return Tested("passed", caveats=caveats)
 
 
-def control_verdict(control: ControlResult, *, is_kernel_blocked: bool = False) -> Verdict:
-    if control.status == "missed":
-        return Verdict("failed", "missed", text.missed_text(control))
-    if control.status == "red":
-        return Verdict("passed")
+def control_verdict(control: ControlResult, *, is_kernel_blocked: bool = False) -> Tested:
+    if control.status == ControlStatus.MISSED:
+        return Tested("failed", "missed", text.missed_text(control))
+    if control.status == ControlStatus.RED:
+        return Tested("passed")
     line = f"the control {control.label} was not run: {control.detail}"
-    return Verdict("error", "not run", line) if is_kernel_blocked else Verdict("skipped", control.detail, "", [line])
+    return Tested("error", "not run", line) if is_kernel_blocked else Tested("skipped", control.detail, "", [line])
 
 
 def report_junit(report: Report) -> str:
@@ -69,7 +73,7 @@ def report_junit(report: Report) -> str:
 
 
 def no_verdict_junit(message: str) -> str:
-    return _document([("kernelgate", "verdict", Verdict("error", "no verdict", message))], {})
+    return _document([("kernelgate", "verdict", Tested("error", "no verdict", message))], {})
 
 
 def _caveats(kernel: KernelResult, gate: int, gaps: list[str]) -> list[str]:
@@ -82,7 +86,7 @@ def _caveats(kernel: KernelResult, gate: int, gaps: list[str]) -> list[str]:
     return lines
 
 
-def _document(tests: list[tuple[str, str, Verdict]], properties: dict[str, str]) -> str:
+def _document(tests: list[tuple[str, str, Tested]], properties: dict[str, str]) -> str:
     tags = Counter(_TAGS.get(verdict.status) for _, _, verdict in tests)
     counts = {"tests": str(len(tests))} | {name: str(tags[tag]) for name, tag in _COUNTS.items()}
     root = ElementTree.Element("testsuites", counts)

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 
 from contract.errors import printable
 from contract.gates.checks import CHECKS, GATES
-from contract.gates.results import KernelResult, Report
+from contract.gates.results import CheckStatus, KernelResult, Report
 from contract.report import text
 from contract.report.baseline import baseline_lines
 from contract.report.summary import summary_line
@@ -52,7 +52,7 @@ def _not_run(report: Report) -> list[str]:
     lines = [f"everything outside {' '.join(report.selection)}"] if report.selection else []
     lines += [f"the sets {sets}"] if (sets := report.environment.get("sets_not_run")) else []
     lines += text.not_run(report)
-    for status in ("not run", "waived"):
+    for status in (CheckStatus.NOT_RUN, CheckStatus.WAIVED):
         kernels_by_checks: dict[str, list[str]] = {}
         for kernel in report.kernels:
             if checks := ", ".join(name for name, each in kernel.checks.items() if each == status):
@@ -72,12 +72,23 @@ def _kernels_table(report: Report) -> str:
 def _gate_cell(kernel: KernelResult, gate: int) -> str:
     if any(failure.check == "compile" for failure in kernel.failures):
         return "**does not compile**"
-    statuses = {name: status for name, status in kernel.checks.items() if CHECKS[name].gate == gate and status != "n/a"}
-    if len(kinds := set(statuses.values())) == 1 and kinds <= {"pass", "not run"}:
+    statuses = {
+        name: status
+        for name, status in kernel.checks.items()
+        if CHECKS[name].gate == gate and status != CheckStatus.NOT_APPLICABLE
+    }
+    if len(kinds := set(statuses.values())) == 1 and kinds <= {CheckStatus.PASS, CheckStatus.NOT_RUN}:
         return kinds.pop()
     groups = [
         f"{status.replace('fail', '**FAIL**')}: {', '.join(names)}"
-        for status in ("fail", "known", "vacuous", "pass", "waived", "not run")
+        for status in (
+            CheckStatus.FAIL,
+            CheckStatus.KNOWN,
+            CheckStatus.VACUOUS,
+            CheckStatus.PASS,
+            CheckStatus.WAIVED,
+            CheckStatus.NOT_RUN,
+        )
         if (names := [name for name, each in statuses.items() if each == status])
     ]
     return "; ".join(groups) or "n/a"

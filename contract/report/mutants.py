@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from contract.errors import NoVerdict, short_path
 from contract.gates.results import REPORT_VERSION
-from contract.report.stored import read_versioned
+from contract.report.json_report import read_versioned
 
 STATUSES = ("caught", "missed", "equivalent", "unviable")
 

@@ -15,7 +15,8 @@ def summary_line(report: Report) -> str:
     parts = [
         f"SUMMARY {head} {kernels[CheckStatus.PASS]} pass gates 1-4, {kernels[CheckStatus.FAIL]} fail, "
         f"{len(report.checks_with(CheckStatus.KNOWN))} known findings",
-        f"{len(report.controls)} controls: {controls[ControlStatus.RED]} red as planted, {controls[ControlStatus.MISSED]} missed",
+        f"{len(report.controls)} controls: {controls[ControlStatus.RED]} red as planted, "
+        f"{controls[ControlStatus.MISSED]} missed",
         f"{report.limit_problems} limit problems",
         f"on {report.device}",
     ]

@@ -4,18 +4,20 @@ import textwrap
 from collections import Counter
 
 from contract.gates.checks import CHECKS
-from contract.gates.results import ControlResult, Failure, KernelResult, Report
+from contract.gates.results import CheckStatus, ControlResult, ControlStatus, Failure, KernelResult, Report
 
 
 def kernel_line(kernel: KernelResult) -> str:
     others = {
         status: [name for name, each in kernel.checks.items() if each == status]
-        for status in ("fail", "known", "waived", "vacuous")
+        for status in (CheckStatus.FAIL, CheckStatus.KNOWN, CheckStatus.WAIVED, CheckStatus.VACUOUS)
     }
     details = [f"{status}: {', '.join(names)}" for status, names in others.items() if names]
     if any(failure.check == "compile" for failure in kernel.failures):
         details = ["does not compile"]
-    word = "LIMITS" if kernel.status == "pass" and kernel.checks["limits"] == "fail" else kernel.status
+    word = (
+        "LIMITS" if kernel.status == CheckStatus.PASS and kernel.checks["limits"] == CheckStatus.FAIL else kernel.status
+    )
     return f"{word.replace('fail', 'FAIL'):<8}{kernel.label}  ({'; '.join([f'{kernel.cases_run} cases', *details])})"
 
 
@@ -56,7 +58,7 @@ def missed_text(control: ControlResult) -> str:
 def findings(report: Report) -> list[str]:
     """Everything that needs action."""
     texts = [text for kernel in report.kernels for text in kernel_failures(kernel)]
-    return texts + [missed_text(control) for control in report.controls if control.status == "missed"]
+    return texts + [missed_text(control) for control in report.controls if control.status == ControlStatus.MISSED]
 
 
 def notes(report: Report) -> list[str]:
@@ -71,7 +73,9 @@ def not_run(report: Report) -> list[str]:
     reasons = sum((Counter(kernel.cases_not_run) for kernel in report.kernels), Counter[str]())
     lines = [not_run_line(count, reason) for reason, count in reasons.items()]
     lines += [f"{k.label}: its launcher refused {k.cases_refused} cases" for k in report.kernels if k.cases_refused]
-    return lines + [f"the control {c.label} was not run: {c.detail}" for c in report.controls if c.status == "not run"]
+    return lines + [
+        f"the control {c.label} was not run: {c.detail}" for c in report.controls if c.status == ControlStatus.NOT_RUN
+    ]
 
 
 def _indented(*texts: str) -> str:

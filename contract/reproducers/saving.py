@@ -1,41 +1,49 @@
-"""Makes a reproducer for each failing kernel of a run."""
+"""Shrinks each failing kernel of a run to its smallest failing case, and saves that as a reproducer."""
 
 import hashlib
 import re
 import shlex
 from collections.abc import Iterable
+from dataclasses import replace
 from pathlib import Path
 
 from contract.cases.batch import Tensors
-from contract.cases.case import Origin
+from contract.cases.case import Case, Origin, buffer_bytes
+from contract.cases.edges import is_valid, varied_dims
 from contract.cases.inputs import tensor_bytes
+from contract.cases.shapes import MAX_HOST_EDGE_BYTES
+from contract.devices.failures import Cause
 from contract.errors import short_path
-from contract.gates.checklist import KernelLedger
+from contract.gates.checklist import KernelChecklist
+from contract.gates.checks import CHECKS
 from contract.gates.findings import Finding
 from contract.gates.harness import Harness
 from contract.gates.results import Failure, KernelResult
-from contract.gates.tasks import Query
+from contract.gates.tasks import Job, Query
 from contract.reproducers.archive import pack
-from contract.reproducers.shrinking import shrink
-from contract.runner.pool import Pool, Script, ask
+from contract.runner.running import Runner, Script, ask
 from contract.spec.model import Kernel
 
 DEFAULT_FOLDER = Path(".kernelgate")
 MAX_SAVED_INPUT_BYTES = 64 << 20
+# A crash costs a new process, a large case may cost seconds, and a hang costs the whole time-out.
+ATTEMPTS = {Cause.RESULT: 120, Cause.LAUNCH: 120, Cause.CRASH: 6, Cause.TIMEOUT: 0}
+LARGE_ATTEMPTS = 40
+SINGLE_STEPS = 9
 
 
 def save_reproducers(
-    pool: Pool, results: Iterable[tuple[KernelLedger, KernelResult]], folder: Path, device: str
+    runner: Runner, results: Iterable[tuple[KernelChecklist, KernelResult]], folder: Path, device: str
 ) -> None:
     """For each kernel's first new failure. The others are usually the same fault again."""
     scripts = []
-    for ledger, result in results:
+    for checklist, result in results:
         failure = next((each for each in result.failures if each.rerun and not each.known), None)
         if failure:
-            findings = (finding for finding in ledger.findings() if finding.check == failure.check)
+            findings = (finding for finding in checklist.findings() if finding.check == failure.check)
             finding = next(finding for finding in findings if failure.message.startswith(finding.message))
-            scripts.append((result, _reproduce(ledger.kernel, finding, failure, folder, device)))
-    for result, note in pool.drive(scripts):
+            scripts.append((result, _reproduce(checklist.kernel, finding, failure, folder, device)))
+    for result, note in runner.drive(scripts):
         result.notes += [note] if note else []
 
 
@@ -63,8 +71,8 @@ def _reproduce(kernel: Kernel, finding: Finding, failure: Failure, folder: Path,
 
 
 def _input_bytes(harness: Harness) -> Tensors | None:
-    tensors = harness.workshop.maker.make(harness.kernel, harness.case).tensors
-    harness.workshop.has_large |= harness.case.is_large
+    tensors = harness.state.maker.make(harness.kernel, harness.case).tensors
+    harness.state.has_large |= harness.case.is_large
     fits = tensor_bytes(*tensors.values()) <= MAX_SAVED_INPUT_BYTES
     return {name: tensor.to_host() for name, tensor in tensors.items()} if fits else None
 
@@ -82,3 +90,48 @@ def write_reproducer(folder: Path, name: str, content: bytes, failure: Failure) 
     failure.reproducer = short_path(folder / name)
     failure.replay = f"kernelgate replay {shlex.quote(failure.reproducer)}"
     return None
+
+
+def shrink(kernel: Kernel, finding: Finding) -> Script[Finding]:
+    """Dims that the contract does not list keep their sizes, since no others are promised to work."""
+    if finding.case.origin is Origin.WIDE:
+        return finding
+    budget = min(ATTEMPTS[finding.cause], LARGE_ATTEMPTS) if finding.case.is_large else ATTEMPTS[finding.cause]
+    tried: set[str] = set()
+    has_shrunk = True
+    while has_shrunk:
+        has_shrunk = False
+        for name, dim in varied_dims(kernel).items():
+            # In steps: `passing` is too small to fail, and the finding's own size fails.
+            passing, stride = max(dim.min // dim.step, 1) - 1, 1
+            while (gap := finding.case.dims[name] // dim.step - passing) > 1 and len(tried) < budget:
+                steps = passing + min(stride, gap // 2)
+                smaller = None
+                case = _resized(kernel, finding.case, name, steps * dim.step)
+                if case and case.id not in tried:
+                    tried.add(case.id)
+                    outcome = yield kernel, Job(CHECKS[finding.during], case)
+                    smaller = next(
+                        (f for f in outcome.findings if (f.check, f.cause) == (finding.check, finding.cause)), None
+                    )
+                if smaller:
+                    finding, has_shrunk = smaller, True
+                else:
+                    # Small sizes one by one, since a fault at a ragged size comes and goes; then by halves.
+                    passing, stride = steps, 1 if steps < SINGLE_STEPS else gap
+    return finding
+
+
+def _resized(kernel: Kernel, case: Case, name: str, size: int) -> Case | None:
+    smaller = case.resized(**{name: size})
+    forms = [kernel, *([kernel.same_as] if kernel.same_as else [])]
+    if not all(
+        is_valid(form, {**form.shapes[0], **smaller.dims}, {**form.defaults, **smaller.params}) for form in forms
+    ):
+        return None
+    if smaller.skip >= 0:
+        smaller = replace(smaller, skip=min(smaller.skip, kernel.experts(smaller.values) - 1))
+    if smaller.origin.is_gpu_sized:
+        is_small = buffer_bytes(kernel, smaller.values) <= MAX_HOST_EDGE_BYTES
+        smaller = replace(smaller, origin=Origin.EDGE if is_small else Origin.LARGE_EDGE)
+    return smaller

@@ -1,12 +1,58 @@
-"""Which kernels, controls and checks a command line asks for."""
+"""Which kernels, controls and checks a command line asks for, and how they are cut into shards."""
 
+import hashlib
+import os
+import re
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+import contract
 from contract.errors import NoVerdict, short_path, unknown
-from contract.gates.checklist import ControlLedger, KernelLedger, Ledger, Scope
+from contract.gates.checklist import Checklist, ControlChecklist, KernelChecklist, Scope
 from contract.gates.checks import CHECKS
-from contract.runner.shards import Shard
+from contract.spec.files import files_of
 from contract.spec.model import Contract, Control, Kernel
+
+
+@dataclass(frozen=True)
+class Shard:
+    index: int
+    """From 1."""
+    count: int
+
+    def __str__(self) -> str:
+        return f"{self.index}/{self.count}"
+
+    def part_of(self, kernels: list[Kernel], controls: list[Control]) -> tuple[list[Kernel], list[Control]]:
+        mine = {kernel for family in families(kernels, controls)[self.index - 1 :: self.count] for kernel in family}
+        return [kernel for kernel in kernels if kernel in mine], [control for control in controls if control.of in mine]
+
+
+def parse_shard(text: str) -> Shard:
+    match = re.fullmatch(r"(\d{1,6})/(\d{1,6})", text.strip())
+    if not match or not 1 <= int(match[1]) <= int(match[2]):
+        raise NoVerdict(f"--shard takes I/N, with I from 1 to N, such as 2/4; '{text}' is not that")
+    return Shard(int(match[1]), int(match[2]))
+
+
+def families(kernels: Sequence[Kernel], controls: Sequence[Control]) -> list[set[Kernel]]:
+    """Kernels tied by `same_as` stay together, because each one's verdict looks at the other's."""
+    groups: list[set[Kernel]] = []
+    for kernel in [*kernels, *(control.of for control in controls)]:
+        tied = {kernel, kernel.same_as or kernel}
+        groups = [group for group in groups if not group & tied] + [tied.union(*(g for g in groups if g & tied))]
+    return sorted(groups, key=lambda group: min(kernel.where.line for kernel in group))
+
+
+def sources_fingerprint(loaded: Contract, kernels: Sequence[Kernel]) -> str:
+    """Equal on two machines that hold the same project, wherever it lies."""
+    files = {loaded.file: loaded.file.read_bytes()}
+    for kernel in kernels:
+        files |= files_of(kernel) if not kernel.is_control else {}
+    named = sorted((os.path.relpath(file, loaded.file.parent), content) for file, content in files.items())
+    planted = [sorted(files_of(kernel).values()) for kernel in kernels if kernel.is_control]
+    stored = [t.values.file.stat().st_size for kernel in kernels for t in kernel.inputs.values() if t.values.file]
+    return hashlib.sha256(repr((contract.__version__, named, planted, stored)).encode()).hexdigest()
 
 
 @dataclass(frozen=True)
@@ -44,28 +90,28 @@ class Selection:
     def scope(self, seed: int, has_gpu: bool) -> Scope:
         return Scope(self.checks or tuple(CHECKS), seed, has_gpu, self.cases, self.sanitize)
 
-    def ledgers(self, contract: Contract, seed: int, has_gpu: bool) -> list[Ledger]:
+    def checklists(self, contract: Contract, seed: int, has_gpu: bool) -> list[Checklist]:
         kernels, controls = self.subjects(contract)
         scope = self.scope(seed, has_gpu)
-        ledgers: list[Ledger] = [KernelLedger(kernel, scope) for kernel in kernels]
+        checklists: list[Checklist] = [KernelChecklist(kernel, scope) for kernel in kernels]
         for clean in dict.fromkeys(control.of for control in controls if control.of not in kernels):
             expected = [control.expect for control in controls if control.of == clean]
-            ledgers.append(KernelLedger(clean, replace(scope, checks=expected), is_counted=False))
+            checklists.append(KernelChecklist(clean, replace(scope, checks=expected), is_counted=False))
         for case_id in self.cases:
-            if not any(job.case.id == case_id for ledger in ledgers for job in ledger.jobs):
+            if not any(job.case.id == case_id for checklist in checklists for job in checklist.jobs):
                 raise NoVerdict(
                     f"--case: the selected kernels and checks have no case {case_id}; has the contract changed?"
                 )
-        applies = {job.check for ledger in ledgers for job in ledger.jobs}.union(
-            *(each.kernel.waive for each in ledgers)
+        applies = {job.check for checklist in checklists for job in checklist.jobs}.union(
+            *(each.kernel.waive for each in checklists)
         )
         if not applies & set(scope.checks):
             raise NoVerdict(f"nothing is selected: {' '.join(self.narrowing())} applies to none of the kernels")
         if self.shard:
             kernels, controls = self.shard.part_of(kernels, controls)
             mine = {*kernels, *(control.of for control in controls)}
-            ledgers = [ledger for ledger in ledgers if ledger.kernel in mine]
-        return ledgers + [ControlLedger(control, scope) for control in controls]
+            checklists = [checklist for checklist in checklists if checklist.kernel in mine]
+        return checklists + [ControlChecklist(control, scope) for control in controls]
 
 
 def _matching(text: str, kernels: list[Kernel], controls: list[Control]) -> list[Kernel]:

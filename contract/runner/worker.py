@@ -11,11 +11,11 @@ from pathlib import Path
 from typing import Any
 
 from contract.devices.device import Device
-from contract.devices.probe import Machine
+from contract.devices.machine import Machine
 from contract.errors import NoVerdict
 from contract.gates.examine import examine
-from contract.gates.harness import Workshop
-from contract.runner.notice import LaunchNotice
+from contract.gates.harness import WorkerState
+from contract.runner.worker_process import CurrentLaunch
 from contract.spec.model import Kernel
 
 _PR_SET_PDEATHSIG = 1
@@ -27,18 +27,18 @@ def serve() -> None:
     connection = Connection(os.dup(0))
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     try:
-        notice = LaunchNotice.received_over(connection)
-        workshop = Workshop(open_device(*connection.recv()), notice.post)
+        current = CurrentLaunch.received_over(connection)
+        state = WorkerState(open_device(*connection.recv()), current.set)
         gc.freeze()
         kernel: Kernel
-        while not workshop.is_spent:
+        while not state.is_spent:
             new_kernel, job, gpu_bytes = connection.recv()
             if new_kernel is not None:
                 kernel = new_kernel
-            workshop.clear_for(job.case, gpu_bytes)
-            outcome = examine(workshop, kernel, job)
+            state.clear_for(job.case, gpu_bytes)
+            outcome = examine(state, kernel, job)
             sys.stdout.flush()
-            connection.send(("last" if workshop.is_spent else "outcome", outcome))
+            connection.send(("last" if state.is_spent else "outcome", outcome))
         os._exit(0)  # with the context lost, every object's clean-up would print an error
     except (EOFError, ConnectionError):
         pass
@@ -61,7 +61,7 @@ def open_device(machine: Machine, launches: bool, is_sanitized: bool = False, ra
 
 
 def _die_with_parent() -> None:
-    """A worker in an endless kernel would never notice that its parent was killed."""
+    """A worker in an endless kernel would never current that its parent was killed."""
     prctl: Any = getattr(ctypes.CDLL(None), "prctl", None)
     if prctl:
         prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)

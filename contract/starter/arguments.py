@@ -5,7 +5,7 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
-from contract.compile.declarations import Program
+from contract.compile.declarations import SourceIndex
 from contract.compile.lexer import Tokens
 from contract.spec.tensors import DEFAULT_BATCH
 from contract.starter.signatures import Signature, Variable, aliases_in, fields_of, variable
@@ -48,7 +48,9 @@ class Slot:
 
 
 class Arguments:
-    def __init__(self, signature: Signature, template_values: Mapping[str, str], program: Program, host: str) -> None:
+    def __init__(
+        self, signature: Signature, template_values: Mapping[str, str], program: SourceIndex, host: str
+    ) -> None:
         """`host` is the code of a host function and of those that it calls. It is empty for a kernel."""
         self.inputs: dict[str, Slot] = {}
         self.outputs: dict[str, Slot] = {}

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-from contract.compile.declarations import Program, read_file
+from contract.compile.declarations import SourceIndex, read_file
 from contract.compile.std_headers import STD_HEADERS
 from contract.spec.sources import Source, read_source
 
@@ -64,9 +64,9 @@ def _external_functions(file: Path) -> set[str]:
     return {each.names[0] for each in functions if "static" not in each.head_words}
 
 
-def program_of(sources: list[Source]) -> Program:
-    return Program({file: text for source in sources for file, text in source.files.items()})
+def program_of(sources: list[Source]) -> SourceIndex:
+    return SourceIndex({file: text for source in sources for file, text in source.files.items()})
 
 
-def includes_torch(program: Program) -> bool:
+def includes_torch(program: SourceIndex) -> bool:
     return any(name.startswith(("torch/", "ATen/", "c10/")) for t in program.tokens.values() for name in t.includes())

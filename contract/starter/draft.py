@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from contract.compile.declarations import Declaration, Program
+from contract.compile.declarations import Declaration, SourceIndex
 from contract.errors import NoVerdict, short_path
 from contract.spec.sources import Source
 from contract.starter.arguments import Arguments, Slot
@@ -106,7 +106,7 @@ def _read(source: Path) -> list[Source]:
         raise NoVerdict(f"cannot read {short_path(error.filename)}: {error.strerror}") from None
 
 
-def _host_code(function: Declaration, program: Program) -> str:
+def _host_code(function: Declaration, program: SourceIndex) -> str:
     reached, _ = program.reach(function.words, program.is_for_host)
     return "\n".join(code_of(each.tokens, each.first, each.last) for each in {function, *reached} if each.is_function)
 
@@ -139,7 +139,7 @@ def _template_values(signature: Signature, chosen: str | None, option: str) -> l
 
 
 def _launch(
-    signature: Signature, values: list[str], arguments: Arguments, program: Program, is_call: bool
+    signature: Signature, values: list[str], arguments: Arguments, program: SourceIndex, is_call: bool
 ) -> dict[str, Slot]:
     template = ", ".join(f"{each.type} {each.name}".strip() for each in signature.template)
     instance = signature.name + (f"<{', '.join(values)}>" if values else "")
@@ -160,7 +160,7 @@ def _launch(
     return launch | {"args": args}
 
 
-def _launch_sizes(kernel: str, program: Program) -> Iterator[str]:
+def _launch_sizes(kernel: str, program: SourceIndex) -> Iterator[str]:
     for tokens in program.tokens.values():
         for at in (at for at, token in enumerate(tokens.all) if token.text == kernel):
             opening = (tokens.template_end(at + 1) or at) + 1 if tokens[at + 1].text == "<" else at + 1

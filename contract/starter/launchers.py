@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable
 from pathlib import Path
 
-from contract.compile.declarations import Declaration, Program
+from contract.compile.declarations import Declaration, SourceIndex
 from contract.errors import NoVerdict, short_path, unknown
 
 _LAUNCH = re.compile(r"<<<|(cuda|cu|hip)(Launch(Cooperative)?Kernel\w*|GraphLaunch)")
@@ -13,7 +13,7 @@ _LAUNCH = re.compile(r"<<<|(cuda|cu|hip)(Launch(Cooperative)?Kernel\w*|GraphLaun
 class Functions:
     """What a file offers to a contract. `program` also holds its headers, and the files that it needs to link."""
 
-    def __init__(self, file: Path, program: Program) -> None:
+    def __init__(self, file: Path, program: SourceIndex) -> None:
         self._file, self._program = file, program
         types = {name for each in program.declarations if each.is_type for name in each.names}
         defined = [

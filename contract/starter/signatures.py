@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass
 
-from contract.compile.declarations import ATTRIBUTES, Declaration, Program
+from contract.compile.declarations import ATTRIBUTES, Declaration, SourceIndex
 from contract.compile.lexer import Tokens
 
 _IGNORED_WORDS = {
@@ -53,7 +53,7 @@ def signature_of(function: Declaration) -> Signature:
     )
 
 
-def fields_of(struct: str, program: Program) -> list[Variable] | None:
+def fields_of(struct: str, program: SourceIndex) -> list[Variable] | None:
     """None where the layout cannot be read off the text, as with a base class or a bit field."""
     found = next((each for each in program.named.get(struct, ()) if each.is_type), None)
     if found is None or found.head_words & {":", "union", "enum"}:
@@ -73,7 +73,7 @@ def fields_of(struct: str, program: Program) -> list[Variable] | None:
     return fields
 
 
-def aliases_in(program: Program) -> dict[str, Variable]:
+def aliases_in(program: SourceIndex) -> dict[str, Variable]:
     """What each `using` and `typedef` name stands for. One with several meanings, as under `#if`, is left out."""
     meanings: dict[str, set[Variable]] = {}
     for each in program.declarations:

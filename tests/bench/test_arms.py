@@ -1,7 +1,6 @@
 import pytest
 
-from contract.bench.arms import Request, parse_shape, plan_comparisons
-from contract.bench.changes import parse_change
+from contract.bench.arms import Request, parse_change, parse_shape, plan_comparisons
 from contract.bench.timing import least_traffic, round_order
 from contract.errors import NoVerdict
 from contract.spec.load import load_contract

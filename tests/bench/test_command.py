@@ -5,12 +5,11 @@ import statistics
 import pytest
 
 from contract.bench import campaign, quiet
-from contract.bench.arms import Request, plan_comparisons
+from contract.bench.arms import Request, parse_change, plan_comparisons
 from contract.bench.campaign import check_arm
-from contract.bench.changes import parse_change
-from contract.devices.probe import CPU
+from contract.devices.machine import CPU
 from contract.errors import NoVerdict
-from contract.runner.pool import Pool
+from contract.runner.running import Runner
 from contract.spec.load import load_contract
 from tests.support import SCALE_CU, kernelgate, write_project
 
@@ -58,7 +57,7 @@ def test_each_arm_is_checked_on_its_own_binary(project):
     variants = [parse_change("--variant", text) for text in ("wrong:-DGAIN=2", "broken:-DGAIN=+")]
     request = Request(variants=variants, shapes=[{"rows": 2, "n": 8}])
     (comparison,) = plan_comparisons(load_contract(project / "contract.yaml"), request)
-    with Pool(CPU, 1) as pool:
+    with Runner(CPU, 1) as pool:
         checked = dict(pool.drive((name, check_arm(kernel, 0)) for name, kernel in comparison.arms.items()))
     assert list(checked["scale"].statuses.values()) == ["pass"] * 4 + ["n/a"]
     assert checked["wrong"].statuses == {"bound": "fail"}

@@ -4,12 +4,11 @@ import pytest
 
 from contract.bench.arms import Comparison, Contrast
 from contract.bench.campaign import AtShape, Checked, Compared, Settings
-from contract.bench.figures import exit_code, report_figures
+from contract.bench.figures import difference, exit_code, report_figures, spread
 from contract.bench.markdown import figures_markdown
-from contract.bench.noise import difference, spread
 from contract.bench.quiet import GpuUse, gpu_objections, host_objections
-from contract.bench.timing import HeatResult, Timing
-from contract.devices.probe import Machine
+from contract.bench.timing import Measurements, Timing
+from contract.devices.machine import Machine
 from contract.launchers.launcher import Build
 
 SETTINGS = Settings(Machine("cuda", "A GPU", "sm_90"), rounds=5)
@@ -39,7 +38,7 @@ def test_the_spread_is_the_interquartile_range():
 def test_the_report_holds_every_run_and_what_follows_from_them():
     old = Timing(BUILD, [99, 100, 100, 100, 103], 7.0, [("plan", 2), ("plan", 3), ("gemm", 96)], False, 10**8, "f")
     new = Timing(BUILD, [50] * 5, None, [], True, 10**8, "f")
-    shape = AtShape({"rows": 4}, ["old", "new"], HeatResult([old, new], 4000.0, 2.0))
+    shape = AtShape({"rows": 4}, ["old", "new"], Measurements([old, new], 4000.0, 2.0))
     results = [Compared(COMPARISON, {"old": PASSED, "new": PASSED}, [shape])]
     figures = json.loads(json.dumps(report_figures(results, ["the GPU is 40% busy"], SETTINGS, {"arch": "sm_90"})))
     assert (figures["version"], exit_code(results)) == (1, 0)

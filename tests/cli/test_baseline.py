@@ -2,11 +2,11 @@ import json
 
 import pytest
 
-from contract.devices.probe import CPU
+from contract.devices.machine import CPU
 from contract.errors import NoVerdict
 from contract.gates.results import KernelResult, Report
 from contract.report.baseline import baseline_lines, compare_with_baseline, read_baseline
-from contract.report.stored import report_json
+from contract.report.json_report import report_json
 from tests.support import SCALE_CU, run, write_project
 
 

@@ -6,7 +6,7 @@ import pytest
 from contract.compile import modules, nvcc, nvrtc
 from contract.compile.entries import Parameter
 from contract.compile.modules import build_module
-from contract.devices import probe
+from contract.devices import machine as probe
 from contract.errors import NoVerdict
 from contract.spec.sources import read_source
 from tests.support import BACKENDS, SCALE_CU, run, write_files, write_project

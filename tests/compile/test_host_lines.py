@@ -2,7 +2,7 @@ from pathlib import Path
 
 import pytest
 
-from contract.compile.host_lines import host_lines
+from contract.compile.declarations import host_lines
 from contract.spec.sources import Source
 
 FILES = {

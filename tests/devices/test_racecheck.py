@@ -4,7 +4,7 @@ import threading
 
 import pytest
 
-from contract.devices.racecheck import PLANTED, RaceLog
+from contract.devices.sanitizer import PLANTED, RaceLog
 from contract.errors import NoVerdict
 
 

@@ -5,7 +5,7 @@ import pytest
 from contract.devices.cpu import CpuDevice
 from contract.gates.checks import CHECKS
 from contract.gates.examine import examine
-from contract.gates.harness import Workshop
+from contract.gates.harness import WorkerState
 from contract.gates.tasks import Job
 from contract.spec.load import load_contract
 from tests.support import write_project
@@ -52,10 +52,10 @@ def test_large_cases_catch_narrow_offsets_and_one_bad_row(tmp_path, monkeypatch,
     )
     device = CpuDevice()
     device.is_gpu = True
-    workshop = Workshop(device, lambda launch, **_: None)
+    state = WorkerState(device, lambda launch, **_: None)
     checks = failures or ("bound", "exact", "repeat", "rows", "guards", "written", "wide")
     outcomes = [
-        examine(workshop, kernel, Job(CHECKS[check], case))
+        examine(state, kernel, Job(CHECKS[check], case))
         for check in checks
         for case in CHECKS[check].cases(kernel, 0)
         if case.needs_gpu
@@ -74,11 +74,11 @@ def test_one_forms_wide_outputs_are_dropped_before_the_other_form_runs(tmp_path,
     write_project(tmp_path, {"a": {}, "b": {"same_as": "a"}})
     device = CpuDevice()
     device.is_gpu = True
-    workshop = Workshop(device, lambda launch, **_: None)
+    state = WorkerState(device, lambda launch, **_: None)
     for kernel in load_contract(tmp_path / "contract.yaml").sets["demo"].kernels.values():
         (case,) = CHECKS["wide"].cases(kernel, 0)
-        workshop.clear_for(case, 1)
-        assert examine(workshop, kernel, Job(CHECKS["wide"], case)).status == "held"
+        state.clear_for(case, 1)
+        assert examine(state, kernel, Job(CHECKS["wide"], case)).status == "held"
         held = []
-        workshop.large_runs.keep_if(lambda key, held=held: held.append(key[0]) or True)
+        state.large_runs.keep_if(lambda key, held=held: held.append(key[0]) or True)
         assert held == [kernel]

@@ -24,7 +24,7 @@ def test_correct_uses_of_the_runtime_pass_with_the_same_bytes(tmp_path, backend)
     assert len(ran.report["kernels"]) == len(ways)
 
 
-def test_a_rehearsal_leaves_nothing_behind_for_a_real_run(tmp_path, backend):
+def test_a_dry_run_leaves_nothing_behind_for_a_real_run(tmp_path, backend):
     ran = run(project(tmp_path, "kept workspace"), backend=backend, checks=["over_cap", "limits"])
     assert ran.code == 0
     assert [ran.kernel("kept-workspace")["checks"][name] for name in ("over_cap", "limits")] == ["pass", "pass"]

@@ -3,8 +3,7 @@ import struct
 import pytest
 
 from contract.compile.entries import Entry, Parameter
-from contract.devices.launch import Launch
-from contract.devices.limits import limit_broken
+from contract.devices.launch_limits import Launch, limit_broken
 from contract.launchers.arguments import DoesNotFit, WrongArguments, pack_arguments
 from contract.launchers.views import View
 

@@ -3,7 +3,7 @@ from pathlib import Path
 import pytest
 
 from contract.compile.code import Code, describe_code
-from contract.compile.host_lines import host_lines
+from contract.compile.declarations import host_lines
 from contract.compile.modules import build_module
 from contract.mutation.mutants import list_mutants, sampled
 from contract.spec.load import load_contract

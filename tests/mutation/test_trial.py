@@ -8,8 +8,7 @@ from contract.gates.checklist import Scope
 from contract.gates.checks import CHECKS
 from contract.gates.findings import Finding, Outcome, Status
 from contract.mutation.mutants import Mutant
-from contract.mutation.queries import CODE
-from contract.mutation.trial import Baseline, try_mutant
+from contract.mutation.trial import CODE, Baseline, try_mutant
 from contract.spec.load import load_contract
 from tests.support import SCALE_CU, write_project
 

@@ -7,12 +7,12 @@ from multiprocessing import Pipe
 
 import pytest
 
-from contract.devices.probe import Machine, first_with_its_kind
+from contract.devices.machine import Machine, first_with_its_kind
 from contract.gates.findings import Outcome, Status
-from contract.runner import crew
-from contract.runner.crew import REST
-from contract.runner.pool import Pool
+from contract.runner import worker_pool
+from contract.runner.running import Runner
 from contract.runner.selection import Selection
+from contract.runner.worker_pool import REST
 from contract.spec.load import load_contract
 from tests.support import write_project
 
@@ -30,16 +30,16 @@ class Farm:
         class StandIn:
             next_look, is_alive = 0, True
 
-            def __init__(self, machine, timeout, post):
-                self.post, self.holds = post, 0
+            def __init__(self, machine, timeout, setup):
+                self.setup, self.holds = setup, 0
                 self.connection, self.other_end = Pipe()
                 farm.workers.append(self)
 
             def start(self, kernel, job, size):
                 self.kernel, self.job, self.size = kernel, job, size
                 self.holds = max(self.holds, size if job.needs_gpu else 0)
-                farm.starts.append((self.post, kernel.name, job))
-                farm.holdings.append([each.holds for each in farm.workers if each.holds and each.post == self.post])
+                farm.starts.append((self.setup, kernel.name, job))
+                farm.holdings.append([each.holds for each in farm.workers if each.holds and each.setup == self.setup])
                 farm.alive.append(sum(each.is_alive for each in farm.workers))
                 self.other_end.send(answer(job, size))
 
@@ -52,43 +52,43 @@ class Farm:
 
             wait = stop
 
-        monkeypatch.setattr(crew, "Worker", StandIn)
+        monkeypatch.setattr(worker_pool, "Worker", StandIn)
         monkeypatch.setattr(os, "sched_getaffinity", lambda pid: range(cores))
 
 
 @pytest.fixture
-def ledgers(tmp_path):
+def checklists(tmp_path):
     write_project(tmp_path, {f"k{index}": {"served": SERVED} for index in range(12)})
-    return Selection().ledgers(load_contract(tmp_path / "contract.yaml"), 0, has_gpu=True)
+    return Selection().checklists(load_contract(tmp_path / "contract.yaml"), 0, has_gpu=True)
 
 
-def run_all(machine, ledgers, jobs=None):
-    with Pool(machine, jobs) as pool:
-        assert len(list(pool.run(ledgers))) == len(ledgers)
-    assert {outcome.status for ledger in ledgers for outcome in ledger.outcomes.values()} == {"held"}
-    assert all(len(ledger.outcomes) == len(ledger.jobs) for ledger in ledgers)
+def run_all(machine, checklists, jobs=None):
+    with Runner(machine, jobs) as pool:
+        assert len(list(pool.run(checklists))) == len(checklists)
+    assert {outcome.status for checklist in checklists for outcome in checklist.outcomes.values()} == {"held"}
+    assert all(len(checklist.outcomes) == len(checklist.jobs) for checklist in checklists)
 
 
-def test_large_cases_run_together_only_while_they_fit(monkeypatch, ledgers):
+def test_large_cases_run_together_only_while_they_fit(monkeypatch, checklists):
     farm = Farm(monkeypatch, cores=16)
-    run_all(GPU, ledgers)
+    run_all(GPU, checklists)
     together = [sum(sizes) for sizes in farm.holdings if len(sizes) > 1]
     assert together
     assert max(together) <= GPU.memory / 2
     assert any(job.task is REST for _, _, job in farm.starts)
 
 
-def test_a_case_that_needs_all_the_memory_is_not_kept_out_by_smaller_ones(monkeypatch, ledgers):
-    ledger = ledgers[0]
-    served = [job for job in ledger.jobs if job.case.origin == "served" and job.check == "bound"]
-    wide = next(job for job in ledger.jobs if job.check == "wide")
+def test_a_case_that_needs_all_the_memory_is_not_kept_out_by_smaller_ones(monkeypatch, checklists):
+    checklist = checklists[0]
+    served = [job for job in checklist.jobs if job.case.origin == "served" and job.check == "bound"]
+    wide = next(job for job in checklist.jobs if job.check == "wide")
 
     def script(jobs):
         for job in jobs:
-            yield ledger.kernel, job
+            yield checklist.kernel, job
 
     farm = Farm(monkeypatch, cores=2)
-    with Pool(GPU) as pool:
+    with Runner(GPU) as pool:
         list(pool.drive([("small", script(served * 20)), ("wide", script([wide]))]))
     assert [job for _, _, job in farm.starts].index(wide) < len(served)
 
@@ -98,44 +98,44 @@ def test_an_oversized_case_runs_last_without_the_idle_workers(monkeypatch, tmp_p
     kernels = {"big": {"served": served, "scratch": {"t": "f32[rows, n]"}}, "other": {}}
     contract = load_contract(write_project(tmp_path, kernels) / "contract.yaml")
     farm = Farm(monkeypatch, cores=8)
-    run_all(GPU, Selection().ledgers(contract, 0, has_gpu=True))
+    run_all(GPU, Selection().checklists(contract, 0, has_gpu=True))
     wide = [(name, job.check) for _, name, job in farm.starts].index(("big", "wide"))
     assert wide > 0.9 * len(farm.starts)
     assert farm.alive[wide] == 1 < max(farm.alive)
 
 
-def test_scripts_share_the_memory_too(monkeypatch, ledgers):
-    def script(ledger):
-        for job in ledger.jobs:
-            yield ledger.kernel, job
-        return ledger.kernel.name
+def test_scripts_share_the_memory_too(monkeypatch, checklists):
+    def script(checklist):
+        for job in checklist.jobs:
+            yield checklist.kernel, job
+        return checklist.kernel.name
 
     farm = Farm(monkeypatch, cores=16)
-    with Pool(GPU) as pool:
-        assert len(dict(pool.drive((ledger, script(ledger)) for ledger in ledgers))) == len(ledgers)
+    with Runner(GPU) as pool:
+        assert len(dict(pool.drive((checklist, script(checklist)) for checklist in checklists))) == len(checklists)
     assert max(sum(sizes) for sizes in farm.holdings if len(sizes) > 1) <= GPU.memory / 2
 
 
-def test_a_case_that_lacks_memory_in_company_is_run_again_alone(monkeypatch, ledgers):
+def test_a_case_that_lacks_memory_in_company_is_run_again_alone(monkeypatch, checklists):
     def answer(job, size):
         return (
             Outcome(Status.NOT_RUN, lacked_memory=True) if job.needs_gpu and size < math.inf else Outcome(Status.HELD)
         )
 
     farm = Farm(monkeypatch, cores=4, answer=answer)
-    run_all(GPU, ledgers)
+    run_all(GPU, checklists)
     assert all(sizes == [math.inf] for sizes in farm.holdings if math.inf in sizes)
 
 
 @pytest.mark.parametrize(("is_shareable", "jobs", "contexts"), [(True, None, 16), (False, None, 2), (False, 6, 2)])
 def test_work_spreads_over_the_gpus_and_the_other_workers_only_compile(
-    monkeypatch, ledgers, is_shareable, jobs, contexts
+    monkeypatch, checklists, is_shareable, jobs, contexts
 ):
     farm = Farm(monkeypatch, cores=24)
-    run_all(replace(GPU, gpus=("GPU-a", "3"), is_shareable=is_shareable), ledgers, jobs)
-    assert {post.gpu for post, _, job in farm.starts if job.needs_gpu} == {"GPU-a", "3"}
-    assert sum(worker.post.launches for worker in farm.workers) == contexts
-    assert {job.check for post, _, job in farm.starts if not post.launches} == {"limits"}
+    run_all(replace(GPU, gpus=("GPU-a", "3"), is_shareable=is_shareable), checklists, jobs)
+    assert {setup.gpu for setup, _, job in farm.starts if job.needs_gpu} == {"GPU-a", "3"}
+    assert sum(worker.setup.launches for worker in farm.workers) == contexts
+    assert {job.check for setup, _, job in farm.starts if not setup.launches} == {"limits"}
 
 
 @pytest.mark.parametrize(("visible", "names"), [(None, ("0", "2")), ("5, GPU-b,GPU-c,99", ("5", "GPU-c"))])
@@ -152,6 +152,6 @@ def test_a_worker_sees_only_its_own_gpu(tmp_path):
             return x * w
     """
     write_project(tmp_path, {"a": {}, "b": {}}, files={"reference.py": spy})
-    ledgers = Selection(checks=("bound",)).ledgers(load_contract(tmp_path / "contract.yaml"), 0, has_gpu=False)
-    run_all(Machine("cpu", "CPU", "sm_90", gpus=("4", "7")), ledgers, jobs=2)
+    checklists = Selection(checks=("bound",)).checklists(load_contract(tmp_path / "contract.yaml"), 0, has_gpu=False)
+    run_all(Machine("cpu", "CPU", "sm_90", gpus=("4", "7")), checklists, jobs=2)
     assert {file.name for file in tmp_path.glob("gpu-*")} == {"gpu-4", "gpu-7"}

@@ -2,20 +2,20 @@
 
 from contract.cases.shapes import shapes_of
 from contract.devices.cuda.gpu import CudaDevice
-from contract.devices.probe import choose_machine
-from contract.gates.harness import Harness, Workshop
+from contract.devices.machine import choose_machine
+from contract.gates.harness import Harness, WorkerState
 from contract.spec.load import load_contract
 from tests.support import ROOT
 
 if __name__ == "__main__":
-    workshop = Workshop(CudaDevice(choose_machine("cuda").arch, is_sanitized=True), lambda launch, **_: None)
+    state = WorkerState(CudaDevice(choose_machine("cuda").arch, is_sanitized=True), lambda launch, **_: None)
     kernels = [
         kernel for each in load_contract(ROOT / "contract.yaml").sets.values() for kernel in each.kernels.values()
     ]
     for kernel in kernels:
         shapes = shapes_of(kernel, 0)
         for case in [shapes.first, shapes.least, shapes.ragged, *shapes.options_at_many_rows]:
-            harness = Harness(workshop, kernel, case)
+            harness = Harness(state, kernel, case)
             harness.run(harness.inputs())
             if kernel.skip:
                 harness.run(harness.inputs(), skip=0)

@@ -1,16 +1,53 @@
-"""Guarded buffers in the GPU's memory."""
+"""Guarded buffers in the GPU's memory, and the pool that they come from."""
 
 import functools
+from typing import Any
 
 import cupy
 import numpy as np
 
-from contract.devices.cuda.chores import Chores
+from contract.devices.cuda.utility_kernels import UtilityKernels
 from contract.devices.device import ALIGNMENT, Buffer, HostBuffer, stray_offset
 from contract.numerics.arrays import Array, on_device
 
+MOST_POOL_BYTES = 16 << 30
+SMALL_BYTES = 16 << 20
 LARGE_BAND = 1 << 20
 _BEFORE, _AFTER, _STRAYS = range(3)
+
+
+class TrimmedPool:
+    """CuPy keeps a freed block of every size that it has seen. This allocator keeps its pool near a size.
+
+    It never refuses: past the size, it only returns the unused blocks to the driver.
+    """
+
+    def __init__(self) -> None:
+        self._pool = cupy.get_default_memory_pool()
+        # A small array cut from a large block would keep all of that block from being returned.
+        self._small_pool = cupy.cuda.MemoryPool()
+        self._size: float = MOST_POOL_BYTES
+
+    def __call__(self, size: int) -> Any:
+        if size <= SMALL_BYTES:
+            return self._small_pool.malloc(size)
+        if size > self._size / 4:
+            self._trim(size)
+        memory = self._pool.malloc(size)
+        self._trim(0)
+        return memory
+
+    def resize(self, size: float) -> None:
+        self._size = min(size, MOST_POOL_BYTES)
+        self._trim(0)
+
+    def release(self) -> None:
+        self._pool.free_all_blocks()
+        self._small_pool.free_all_blocks()
+
+    def _trim(self, coming: int) -> None:
+        if self._pool.total_bytes() + coming > self._size:
+            self._pool.free_all_blocks()
 
 
 class MirroredBuffer(HostBuffer):
@@ -46,8 +83,8 @@ def banded_bytes(size: int) -> Array:
 class ResidentBuffer(Buffer):
     """A large buffer, which never leaves the GPU."""
 
-    def __init__(self, content: Array | int, size: int, guard: int, read_only: bool, chores: Chores) -> None:
-        self.size, self.guard, self._chores = size, guard, chores
+    def __init__(self, content: Array | int, size: int, guard: int, read_only: bool, utilities: UtilityKernels) -> None:
+        self.size, self.guard, self._utilities = size, guard, utilities
         self.data = content if read_only and _is_banded(content) else _banded_copy(content, size)
         image = self.data.base
         self.pointer = image.data.ptr + LARGE_BAND
@@ -55,16 +92,16 @@ class ResidentBuffer(Buffer):
         for band in self._bands:
             band.data.memset(guard, LARGE_BAND)
         self._read_only = read_only
-        self._tallies = chores.new_tallies(3)
+        self._tallies = utilities.new_tallies(3)
         if read_only:
-            chores.add_checksum(self._tallies[_BEFORE:], self.data)
+            utilities.add_checksum(self._tallies[_BEFORE:], self.data)
 
     def start_inspection(self) -> None:
         self._tallies[_AFTER:].data.memset(0, self._tallies[_AFTER:].nbytes)
         for band in self._bands:
-            self._chores.flag_other_bytes(self._tallies[_STRAYS:], band, self.guard)
+            self._utilities.flag_other_bytes(self._tallies[_STRAYS:], band, self.guard)
         if self._read_only:
-            self._chores.add_checksum(self._tallies[_AFTER:], self.data)
+            self._utilities.add_checksum(self._tallies[_AFTER:], self.data)
 
     def read(self) -> Array:
         return self.data

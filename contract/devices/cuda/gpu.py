@@ -12,14 +12,12 @@ import numpy as np
 
 from contract.compile.entries import Entry
 from contract.compile.modules import Binary
-from contract.devices.allocations import Allocation
-from contract.devices.cuda.allowance import Allowance
-from contract.devices.cuda.buffers import MirroredBuffer, ResidentBuffer, banded_bytes
-from contract.devices.cuda.chores import Chores, load_cubin
-from contract.devices.device import Buffer, Conditions, Device, as_bytes
-from contract.devices.failures import ContextLost, LaunchRefused, Sighting
-from contract.devices.launch import Launch
-from contract.devices.racecheck import RaceLog
+from contract.devices.cuda.buffers import MirroredBuffer, ResidentBuffer, TrimmedPool, banded_bytes
+from contract.devices.cuda.utility_kernels import UtilityKernels, load_cubin
+from contract.devices.device import Allocation, Buffer, Conditions, Device, as_bytes
+from contract.devices.failures import ContextLost, Diagnostic, LaunchRefused
+from contract.devices.launch_limits import Launch
+from contract.devices.sanitizer import RaceLog
 from contract.errors import NoVerdict
 from contract.numerics.arrays import Array, on_device, to_host
 
@@ -36,17 +34,17 @@ class CudaDevice(Device):
         super().__init__(arch)
         self._is_sanitized = is_sanitized
         try:
-            self._allowance = Allowance()
-            cupy.cuda.set_allocator(None if is_sanitized else self._allowance)
-            self._chores = Chores(arch)
+            self._pool = TrimmedPool()
+            cupy.cuda.set_allocator(None if is_sanitized else self._pool)
+            self._utilities = UtilityKernels(arch)
         except _CUDA_ERRORS as error:
             raise NoVerdict(f"cannot use the GPU: {error}. Is the driver older than the CUDA wheels?") from None
-        self._races = race_log and RaceLog(race_log, self._chores.plant_race)
+        self._races = race_log and RaceLog(race_log, self._utilities.plant_race)
         self._loaded: weakref.WeakKeyDictionary[Binary, dict[str, Any]] = weakref.WeakKeyDictionary()
 
     def buffer(self, content: Array | int, size: int, guard: int, *, large: bool, read_only: bool) -> Buffer:
         if large:
-            return ResidentBuffer(content, size, guard, read_only, self._chores)
+            return ResidentBuffer(content, size, guard, read_only, self._utilities)
         return MirroredBuffer(
             content if isinstance(content, int) else to_host(content), size, guard, is_bare=self._is_sanitized
         )
@@ -59,7 +57,7 @@ class CudaDevice(Device):
         self.synchronize()  # the host code may use a stream that does not wait for the poison
         return self.place(name, buffer)
 
-    def prepare(self, module: Binary, entry: Entry, name: str) -> list[Sighting]:
+    def prepare(self, module: Binary, entry: Entry, name: str) -> list[Diagnostic]:
         if module not in self._loaded:
             try:
                 self._loaded[module] = load_cubin(module)
@@ -69,12 +67,12 @@ class CudaDevice(Device):
 
     def launch(
         self, module: Binary, entry: Entry, launch: Launch, arguments: Sequence[bytes], conditions: Conditions
-    ) -> list[Sighting]:
+    ) -> list[Diagnostic]:
         self.disturb(conditions)
         self.enqueue(module, entry, launch, arguments)
         return self.finish(entry, launch)
 
-    def finish(self, entry: Entry, launch: Launch) -> list[Sighting]:
+    def finish(self, entry: Entry, launch: Launch) -> list[Diagnostic]:
         self._wait(launch)
         return self._races.races_in(launch) if self._races and (launch.shared or entry.static_shared) else []
 
@@ -92,39 +90,39 @@ class CudaDevice(Device):
             raise LaunchRefused(f"{launch} was refused: {error}") from None
 
     def stall(self) -> None:
-        self._chores.stall()
+        self._utilities.stall()
 
     def disturb(self, conditions: Conditions) -> None:
         if not self._is_sanitized:
-            self._chores.scribble(conditions.fill)
+            self._utilities.scribble(conditions.fill)
         if conditions.schedule:
-            self._chores.compete(conditions.schedule)
+            self._utilities.compete(conditions.schedule)
 
     def synchronize(self) -> None:
         self._wait("the launcher")
 
     def spread(self, pool: np.ndarray, rows: int, seed: int, turn: int) -> Array:
         out = banded_bytes(rows * pool.shape[1])
-        self._chores.spread(out, pool, seed, turn)
+        self._utilities.spread(out, pool, seed, turn)
         return out
 
     def release(self) -> None:
-        self._allowance.release()
+        self._pool.release()
 
     def keep_within(self, size: float) -> None:
-        self._allowance.resize(size)
+        self._pool.resize(size)
 
     def free_bytes(self) -> int:
         return cupy.cuda.runtime.memGetInfo()[0] + cupy.get_default_memory_pool().total_bytes()
 
     def same_bytes(self, a: Array, b: Array) -> bool:
         if on_device(a) and on_device(b) and a.size and a.shape == b.shape:
-            return not self._chores.differ(as_bytes(a), as_bytes(b))
+            return not self._utilities.differ(as_bytes(a), as_bytes(b))
         return np.array_equal(to_host(a), to_host(b))
 
     def fingerprint(self, array: Array) -> bytes:
         if on_device(array) and array.size:
-            return self._chores.checksum(as_bytes(array)).to_bytes(8)
+            return self._utilities.checksum(as_bytes(array)).to_bytes(8)
         return super().fingerprint(to_host(array))
 
     def _wait(self, what: object) -> None:

@@ -10,8 +10,8 @@ import cupy
 import numpy as np
 
 from contract.compile.modules import build_module
-from contract.devices.cuda.chores import load_cubin
 from contract.devices.cuda.gpu import CudaDevice
+from contract.devices.cuda.utility_kernels import load_cubin
 from contract.spec.sources import read_source
 
 EVICTED_L2_SIZES = 4

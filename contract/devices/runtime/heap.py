@@ -6,9 +6,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from contract.devices.allocations import Allocation
-from contract.devices.device import Device
-from contract.devices.failures import CannotRehearse, LaunchRefused, Sighting
+from contract.devices.device import Allocation, Device
+from contract.devices.failures import Diagnostic, LaunchRefused, NeedsRealRun
 from contract.devices.memory import stray_writes
 from contract.devices.session import Session
 
@@ -47,7 +46,7 @@ class Heap:
     def allocate_for_both(self, session: Session, out: int, size: int, function: int) -> int:
         name = ctypes.string_at(function).decode()
         if not session.device.has_memory:
-            raise CannotRehearse(f"it shares memory with its kernels, through {name}")
+            raise NeedsRealRun(f"it shares memory with its kernels, through {name}")
         kind = _MANAGED if name == "cudaMallocManaged" else _HOST
         return self._give(session, out, size, f"memory from {name}", kind, on_host=True)
 
@@ -83,7 +82,7 @@ class Heap:
                 session.record.seen += self._strays(block)
 
     @staticmethod
-    def _strays(block: _Block) -> list[Sighting]:
+    def _strays(block: _Block) -> list[Diagnostic]:
         assert block.allocation.buffer is not None
         block.allocation.buffer.start_inspection()
         return list(stray_writes(block.allocation.name, block.allocation.buffer))
@@ -108,7 +107,7 @@ class Heap:
             return INVALID_VALUE
         if not session.device.has_memory:
             if self._is_on_device(session.device, start) and not self._is_on_device(session.device, to):
-                raise CannotRehearse("it reads results back to the host")
+                raise NeedsRealRun("it reads results back to the host")
             return SUCCESS
         reads_device, writes_device = (kind in (way, _DEVICE_TO_DEVICE) for way in (_DEVICE_TO_HOST, _HOST_TO_DEVICE))
         source = self._bytes(session, "cudaMemcpy reads", start, pitch, width, height, must_be_known=reads_device)
@@ -135,11 +134,11 @@ class Heap:
             name, data, offset = found
             if not 0 <= offset <= offset + size <= data.size or min(width, height) < 0:
                 place = f"{size:,} bytes at offset {offset:,} of `{name}` ({data.size:,} bytes)"
-                session.record.seen.append(Sighting("guards", f"{what} {place}"))
+                session.record.seen.append(Diagnostic("guards", f"{what} {place}"))
                 return None
         elif must_be_known:
             session.record.seen.append(
-                Sighting("guards", f"{what} at {pointer:#x}, which is not in the device's memory")
+                Diagnostic("guards", f"{what} at {pointer:#x}, which is not in the device's memory")
             )
             return None
         else:

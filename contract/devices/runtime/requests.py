@@ -17,9 +17,15 @@ from contract.compile.entries import Entry, find_entry
 from contract.compile.linking import demangled, plain_name
 from contract.compile.modules import Binary
 from contract.devices.cpu import CpuDevice
-from contract.devices.failures import CannotRehearse, CannotRun, LaunchRefused
-from contract.devices.launch import Launch
-from contract.devices.limits import DEFAULT_SHARED, MAX_THREADS, limit_broken, most_shared, resident_blocks
+from contract.devices.failures import CannotRun, LaunchRefused, NeedsRealRun
+from contract.devices.launch_limits import (
+    DEFAULT_SHARED,
+    MAX_THREADS,
+    Launch,
+    limit_broken,
+    most_shared,
+    resident_blocks,
+)
 from contract.devices.properties import name_of, properties_of
 from contract.devices.runtime.heap import FORWARD, INVALID_VALUE, STOP, SUCCESS, UNKNOWN, Heap
 from contract.devices.runtime.operators import Operators
@@ -268,7 +274,7 @@ class Runtime:
         if name == "__cudaInitModule":
             name = "a __managed__ variable"
         if not device.has_memory:
-            raise CannotRehearse(f"it uses {name}")
+            raise NeedsRealRun(f"it uses {name}")
         lacks = "no source or library defines it" if device.is_gpu else "neither the cpu backend nor a source has it"
         raise CannotRun(f"the host code uses {name}, and {lacks}")
 

@@ -1,4 +1,4 @@
-"""Makes PyTorch take the cpu backend, or a rehearsal, for a GPU.
+"""Makes PyTorch take the cpu backend, or a dry run, for a GPU.
 
 A "CUDA" tensor lies in host memory. For each of PyTorch's own operators it is labelled as a CPU tensor and back again.
 """
@@ -15,12 +15,12 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
-from contract.devices.failures import CannotRehearse, CannotRun, Sighting
+from contract.devices.failures import CannotRun, Diagnostic, NeedsRealRun
 from contract.devices.properties import name_of, properties_of
 from contract.devices.runtime.library import load_own, runtime
 from contract.devices.session import Session
 
-OPERATORS_RAN = Sighting(None, "PyTorch's own operators ran as its CPU code, whose bits may differ", explains=False)
+OPERATORS_RAN = Diagnostic(None, "PyTorch's own operators ran as its CPU code, whose bits may differ", explains=False)
 
 _CPU, _GPU, _META = range(3)
 _KEYS = torch._C.DispatchKey
@@ -104,7 +104,7 @@ class _Operators(TorchDispatchMode):
         except RuntimeError as error:
             reason = str(error).partition("\n")[0]
             if not has_memory:
-                self._session.fail(CannotRehearse(f"PyTorch's {operator._opname} needs the values of a tensor"))
+                self._session.fail(NeedsRealRun(f"PyTorch's {operator._opname} needs the values of a tensor"))
             elif isinstance(error, NotImplementedError) or "not implemented" in reason:
                 self._session.fail(CannotRun(f"PyTorch has no CPU code for this {operator._opname}: {reason[:200]}"))
             raise

@@ -6,7 +6,7 @@ from contract.cases.case import Case, Origin, SanitizerTool
 from contract.cases.inputs import Inputs
 from contract.cases.shapes import Shapes
 from contract.devices.device import LARGE_BYTE, NAN_BYTE, Conditions
-from contract.devices.failures import Sighting
+from contract.devices.failures import Diagnostic
 from contract.gates.comparing import filled, require_same
 from contract.gates.findings import Violation
 from contract.gates.harness import Harness
@@ -29,7 +29,9 @@ def guards(harness: Harness) -> bool:
     first = harness.run(inputs)
     if harness.executor.on_gpu or harness.launcher.lends_arrays:
         if not harness.may_compare:
-            harness.seen.append(Sighting(None, "guards saw only writes, since `repeat` does not hold", explains=False))
+            harness.seen.append(
+                Diagnostic(None, "guards saw only writes, since `repeat` does not hold", explains=False)
+            )
         second = harness.run(inputs, Conditions(guard=LARGE_BYTE))
         here = "when the bytes round the buffers change, so something outside a buffer is read"
         require_same(harness, inputs, second, first, here, "before")

@@ -37,7 +37,7 @@ def limits(harness: Harness) -> bool:
     problems = []
     for target in known:
         try:
-            launcher.rehearse(values, target)
+            launcher.dry_run(values, target)
         except LaunchRefused as error:
             problems.append(str(error))
         except CompileFailed as error:

@@ -36,7 +36,7 @@ def within_intervals(harness: Harness) -> bool:
         if case.pattern in ("dense", "sparse", "exact", "every") or not any(0 < size < case.rows for size in sizes):
             raise
     size = max(size for size in sizes if size < case.rows)
-    inputs = harness.workshop.maker.make(harness.kernel, case)
+    inputs = harness.state.maker.make(harness.kernel, case)
     firsts = [min(first, case.rows - size) for first in range(0, case.rows, size)]
     return max(_judged(harness, inputs.take(slice(first, first + size))) for first in firsts)
 
@@ -48,11 +48,11 @@ def _judged(harness: Harness, inputs: Inputs) -> bool:
     formula = (kernel.reference, kernel.rule, arithmetic, [*map(str, kernel.outputs.values())])
     consulted = scalars_in_formula(kernel)
     key = repr((formula, inputs.key, [inputs.values[name] for name in consulted], fingerprint))
-    checked = harness.workshop.judged.get(key) if inputs.key else None
+    checked = harness.state.judged.get(key) if inputs.key else None
     if checked is None:
         checked = hold_to_reference(kernel, inputs, outputs, array_module(outputs)) if kernel.reference else set()
         checked |= hold_to_rule(kernel, kernel.rule, inputs, outputs) if kernel.rule else set()
-    harness.workshop.judged.put(key, checked)
+    harness.state.judged.put(key, checked)
     launches = "; ".join(map(str, harness.launches)) if is_option(kernel, harness.case) else ""
     harness.evidence = Evidence(frozenset(checked), fingerprint, launches, consulted)
     return bool(checked)

@@ -65,7 +65,7 @@ def same_as(harness: Harness) -> bool:
         return False
     got = harness.run(inputs)
     dims, params = _as_partner(other, harness.case)
-    partner, values = Harness(harness.workshop, other, harness.case), {**dims, **params}
+    partner, values = Harness(harness.state, other, harness.case), {**dims, **params}
     try:
         theirs = partner.run(replace(inputs, kernel=other, values=values))
     except CompileFailed:

@@ -11,7 +11,7 @@ from contract.cases.edges import is_valid
 from contract.cases.inputs import Inputs
 from contract.cases.scale import WIDE_OFFSET, indexed_elements, over_cap_cases, wide_cases, with_other_row_lengths
 from contract.cases.shapes import shapes_of
-from contract.devices.failures import CannotRehearse, LaunchRefused
+from contract.devices.failures import LaunchRefused, NeedsRealRun
 from contract.errors import Refused
 from contract.gates.comparing import require_same, require_same_alone
 from contract.gates.findings import Violation
@@ -31,8 +31,8 @@ def over_cap(harness: Harness) -> bool:
     kernel, case = harness.kernel, harness.case
     for params in kernel.combinations:
         if is_valid(kernel, case.dims, params):
-            with contextlib.suppress(Refused, CannotRehearse):
-                harness.launcher.rehearse({**case.dims, **params})
+            with contextlib.suppress(Refused, NeedsRealRun):
+                harness.launcher.dry_run({**case.dims, **params})
     inputs = harness.inputs()
     if not harness.device.is_gpu and case.batch in case.dims:
         _require_affordable(harness, inputs)
@@ -110,7 +110,7 @@ def _wide_weights(harness: Harness) -> bool:
         inputs = harness.inputs()
     except LaunchRefused as error:
         raise NotRun(Why.WEIGHTS_REFUSED, error) from None
-    harness.workshop.maker.large.clear()  # they are about to be changed where they lie
+    harness.state.maker.large.clear()  # they are about to be changed where they lie
     experts, slots = kernel.experts(inputs.values), kernel.slots(inputs.values)
     low = np.arange(math.prod(route.shape(inputs.values))) % slots
     high = low + experts - slots if experts >= 2 * slots else experts - 1 - low

@@ -9,7 +9,7 @@ from contract.cases.case import Case, Padding, output_bytes
 from contract.cases.inputs import Inputs
 from contract.cases.shapes import MANY_ROWS, Shapes
 from contract.devices.device import LARGE_BYTE, NAN_BYTE, Conditions
-from contract.devices.failures import Sighting
+from contract.devices.failures import Diagnostic
 from contract.gates.comparing import filled, require_same, shown
 from contract.gates.findings import Violation
 from contract.gates.harness import Harness
@@ -137,7 +137,7 @@ def _require_other_rows_unchanged(harness: Harness, inputs: Inputs, name: str, g
         mine, theirs = ({name: run[name].take(others)} for run in (got, plain))
         require_same(harness, inputs, mine, theirs, f"with skip={expert} (its entry is left out)", "without skip")
     elif not route.has_rows or not tensor.has_rows:
-        harness.seen.append(Sighting(None, f"skip does not check `{name}`, which may depend on it", explains=False))
+        harness.seen.append(Diagnostic(None, f"skip does not check `{name}`, which may depend on it", explains=False))
     if not route.has_rows or not tensor.has_rows or inputs.is_large or not inputs.rows:
         return
     ids = inputs.tensors[route.name].decode().reshape(inputs.rows, -1)

@@ -34,11 +34,11 @@ def same_on_any_stream(harness: Harness) -> bool:
 
 
 def _call(harness: Harness, inputs: Inputs) -> Any:
-    from contract.launchers.streams import Call
+    from contract.launchers.queued_calls import StreamCall
 
     harness.run(inputs)
     with harness.executor.running(f"the call {harness.case.how}"):
-        return Call(harness.executor, inputs.values, inputs.tensors)
+        return StreamCall(harness.executor, inputs.values, inputs.tensors)
 
 
 def _behind_a_producer(harness: Harness, stale: Inputs, inputs: Inputs) -> None:

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from contract.compile import nvcc
-from contract.devices.failures import CannotRehearse, CannotRun, LaunchRefused
+from contract.devices.failures import CannotRun, LaunchRefused, NeedsRealRun
 from contract.devices.memory import buffer_sizes, placements, tensor_bytes_in
 from contract.devices.runtime.library import runtime
 from contract.devices.session import Session
@@ -121,8 +121,8 @@ class ExtensionLauncher(HostLauncher, ArrayLauncher):
         if cause is None:
             self._require_gpu_is_not_the_cause(error)
             return explained
-        if not self.device.has_memory:  # Python may have used anything, and a rehearsal offers little
-            return CannotRehearse(
+        if not self.device.has_memory:  # Python may have used anything, and a dry run offers little
+            return NeedsRealRun(
                 f"without memory its launcher raises {type(cause).__name__}: {without_stack(str(cause))}"
             )
         is_a_check = isinstance(cause, RuntimeError | ValueError | AssertionError)

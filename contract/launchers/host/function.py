@@ -7,14 +7,14 @@ from typing import Any
 
 from contract.compile import nvcc
 from contract.compile.code import Code
-from contract.devices.failures import CannotRehearse, LaunchRefused
-from contract.devices.launch import Launch
+from contract.devices.failures import LaunchRefused, NeedsRealRun
+from contract.devices.launch_limits import Launch
 from contract.devices.runtime.library import runtime
 from contract.devices.session import Session
 from contract.errors import Refused
 from contract.launchers.host.calls import Stream
+from contract.launchers.host.dry_runs import dry_run_apart
 from contract.launchers.host.program import HostProgram
-from contract.launchers.host.rehearsals import rehearse_apart
 from contract.launchers.launcher import BoundSteps, Build, Launcher, Step, Values, launch_scalars, without_rows
 from contract.launchers.views import views_of
 from contract.spec.functions import Function
@@ -60,10 +60,10 @@ class HostLauncher(Launcher):
                 session.device.synchronize()  # a crash also shows as an error of the function's next call
         runtime().heap.inspect(session)
 
-    def rehearse(self, values: Values, target: str | None = None) -> list[Launch]:
+    def dry_run(self, values: Values, target: str | None = None) -> list[Launch]:
         if target and base_architecture(target) not in nvcc.architectures():
-            raise CannotRehearse("nvcc {}.{} cannot compile for {}".format(*nvcc.version(), target))
-        return rehearse_apart(self, values, target)
+            raise NeedsRealRun("nvcc {}.{} cannot compile for {}".format(*nvcc.version(), target))
+        return dry_run_apart(self, values, target)
 
     def compile(self) -> None:
         self.program.built()
@@ -110,7 +110,7 @@ class HostLauncher(Launcher):
         try:
             for values in self.expected:
                 with contextlib.suppress(Refused, LaunchRefused):
-                    names |= {launch.entry for launch in self.rehearse(values)}
-        except CannotRehearse:
+                    names |= {launch.entry for launch in self.dry_run(values)}
+        except NeedsRealRun:
             return None
         return names

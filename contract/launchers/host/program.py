@@ -8,9 +8,8 @@ from dataclasses import replace
 
 from contract.compile import pytorch
 from contract.compile.code import Code, describe_objects, device_lines
-from contract.compile.declarations import Program, kernel_names
+from contract.compile.declarations import SourceIndex, host_lines, kernel_names
 from contract.compile.entries import symbols_in
-from contract.compile.host_lines import host_lines
 from contract.compile.linking import SharedLibrary, plain_name
 from contract.compile.nvrtc import CompileFailed
 from contract.devices.failures import CannotRun
@@ -112,7 +111,7 @@ class HostProgram:
         bare, first = name.partition("<")[0].rpartition(":")[2].strip(), self._source.units()[0]
         if bare in kernel_names(first):
             raise _is_a_kernel(name, where)
-        program = Program(first.files, first.flags)
+        program = SourceIndex(first.files, first.flags)
         found = [each for each in program.declarations if each.parameters is not None and not each.is_member]
         names = [each.full_name for each in found if program.is_for_host(each)]
         if name.partition("<")[0].strip(" :") not in names:

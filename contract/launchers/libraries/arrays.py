@@ -1,15 +1,17 @@
-"""What differs between the libraries: how a buffer becomes an array, and how their own memory is handed out."""
+"""What differs between the libraries: how a buffer becomes an array, and how their own memory is poisoned."""
 
 import contextlib
+import ctypes
 from collections.abc import Iterator
 from types import ModuleType
 from typing import Any
 
 from contract.devices.device import Device
-from contract.launchers.libraries.poison import poison_torch_cache, poisoned_cupy_pool, poisoned_malloc
 from contract.numerics.arrays import Array, Shape, dtype_named
 
 MAX_IDLE_TORCH_BYTES = 256 << 20
+_M_PERTURB = -6
+_mallopt: Any = getattr(ctypes.CDLL(None), "mallopt", None)
 
 
 class Library:
@@ -80,3 +82,43 @@ class Torch(Library):
 
 
 LIBRARIES: dict[str, type[Library]] = {"numpy": Library, "cupy": Cupy, "torch": Torch}
+
+
+@contextlib.contextmanager
+def poisoned_malloc(fill: int) -> Iterator[None]:
+    """An `empty` output often gets the block that held the last run's, so `written` would see the same bytes twice.
+
+    glibc only. Blocks under about 1 KiB come from caches that this does not reach.
+    """
+    if _mallopt:
+        _mallopt(_M_PERTURB, 0x100 | fill ^ 0xFF)  # it fills with the complement of the low byte, and 0 means off
+    try:
+        yield
+    finally:
+        if _mallopt:
+            _mallopt(_M_PERTURB, 0)
+
+
+def poisoned_cupy_pool(cupy: Any, fill: int) -> contextlib.AbstractContextManager[None]:
+    allocate = cupy.cuda.get_allocator()
+
+    def allocate_and_fill(size: int) -> Any:
+        memory = allocate(size)
+        memory.memset_async(fill, size)
+        return memory
+
+    return cupy.cuda.using_allocator(allocate_and_fill)
+
+
+def poison_torch_cache(torch: Any, cupy: Any, fill: int) -> None:
+    """Fills the free blocks. Unlike a wrapper round `torch.empty`, this reaches C++ extensions too."""
+    if torch.cuda.get_allocator_backend() != "native":
+        return
+    for segment in torch.cuda.memory_snapshot():
+        address = segment["address"]
+        for block in segment["blocks"]:
+            if block["state"] == "inactive":
+                cupy.cuda.runtime.memset(address, fill, block["size"])
+            address += block["size"]
+    # The launcher may work on a stream that does not wait for these.
+    cupy.cuda.runtime.deviceSynchronize()

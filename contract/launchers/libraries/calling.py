@@ -6,8 +6,8 @@ from collections.abc import Callable, Mapping
 from types import SimpleNamespace
 from typing import Any
 
-from contract.devices.failures import CannotRehearse, LaunchRefused
-from contract.devices.launch import Launch
+from contract.devices.failures import LaunchRefused, NeedsRealRun
+from contract.devices.launch_limits import Launch
 from contract.devices.session import Session
 from contract.errors import NoVerdict, Refused
 from contract.launchers.launcher import (
@@ -93,8 +93,8 @@ class ArrayLauncher(Launcher):
         if failure:
             raise failure
 
-    def rehearse(self, values: Values, target: str | None = None) -> list[Launch]:
-        raise CannotRehearse("a library makes its launches")
+    def dry_run(self, values: Values, target: str | None = None) -> list[Launch]:
+        raise NeedsRealRun("a library makes its launches")
 
     def build(self) -> Build:
         return Build(f"{self.kernel.arrays} {self.library.module.__version__}")

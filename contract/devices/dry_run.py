@@ -1,4 +1,4 @@
-"""The device of a rehearsal: launches are checked and recorded, and nothing is run or stored."""
+"""The device of a dry run: launches are checked and recorded, and nothing is run or stored."""
 
 import functools
 import itertools
@@ -8,10 +8,9 @@ import numpy as np
 
 from contract.compile.entries import Entry
 from contract.compile.modules import Binary
-from contract.devices.allocations import Allocation
-from contract.devices.device import Buffer, Conditions, Device
-from contract.devices.failures import Sighting
-from contract.devices.launch import Launch
+from contract.devices.device import Allocation, Buffer, Conditions, Device
+from contract.devices.failures import Diagnostic
+from contract.devices.launch_limits import Launch
 from contract.numerics.arrays import Array
 
 _SPACING = 1 << 42
@@ -29,19 +28,19 @@ class DryDevice(Device):
     def allocate(self, name: str, size: int, conditions: Conditions) -> Allocation:
         return self.allocations.add(Allocation(name, next(_addresses), size), self.allocations.free_slot())
 
-    def prepare(self, module: Binary, entry: Entry, name: str) -> list[Sighting]:
+    def prepare(self, module: Binary, entry: Entry, name: str) -> list[Diagnostic]:
         return []
 
     def launch(
         self, module: Binary, entry: Entry, launch: Launch, arguments: Sequence[bytes], conditions: Conditions
-    ) -> list[Sighting]:
+    ) -> list[Diagnostic]:
         return []
 
     def spread(self, pool: np.ndarray, rows: int, seed: int, turn: int) -> Array:
-        raise NotImplementedError("a rehearsal has no inputs")
+        raise NotImplementedError("a dry run has no inputs")
 
 
 @functools.cache
 def dry_device(arch: str) -> DryDevice:
-    """One for each architecture, since host code may keep what it allocated in an earlier rehearsal."""
+    """One for each architecture, since host code may keep what it allocated in an earlier dry run."""
     return DryDevice(arch)

@@ -6,16 +6,16 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
-from contract.cluster.tasks import Order, check_shard, mutate_shard
+from contract.dask.tasks import RunRequest, check_shard, mutate_shard
 from contract.errors import NoVerdict, short_path
 from contract.gates.results import Report
 from contract.mutation.campaign import Wanted, require_clean
 from contract.report.display import Display
 from contract.report.environment import commit_of
-from contract.report.merging import merge_reports, shard_report
+from contract.report.json_report import merge_reports, shard_report
 from contract.report.mutants import TriedMutant, missed_text
 from contract.reproducers.saving import write_reproducer
-from contract.runner.shards import Shard, families
+from contract.runner.selection import Shard, families
 from contract.spec.model import Contract
 
 CONNECT_SECONDS = 10
@@ -24,12 +24,12 @@ MUTANT_SHARDS_PER_WORKER = 4
 
 
 def check_on_cluster(
-    address: str, contract: Contract, order: Order, display: Display, reproducers: Path | None
+    address: str, contract: Contract, request: RunRequest, display: Display, reproducers: Path | None
 ) -> Report:
-    count = len(families(*order.selection.subjects(contract)))
+    count = len(families(*request.selection.subjects(contract)))
     reports: list[tuple[str, Report]] = []
     with _connected(address) as client:
-        for data, files in _results(client, check_shard, order, count, display):
+        for data, files in _results(client, check_shard, request, count, display):
             report = shard_report("a worker's report", data)
             reports.append((f"shard {len(reports) + 1}", report))
             for kernel in report.kernels:
@@ -47,15 +47,15 @@ def check_on_cluster(
 
 
 def mutate_on_cluster(
-    address: str, contract: Contract, order: Order, display: Display, wanted: Wanted
+    address: str, contract: Contract, request: RunRequest, display: Display, wanted: Wanted
 ) -> tuple[str, list[TriedMutant]]:
     """Returns the workers' backend too."""
-    clean = dataclasses.replace(order, selection=dataclasses.replace(order.selection, has_controls=False))
+    clean = dataclasses.replace(request, selection=dataclasses.replace(request.selection, has_controls=False))
     report, tried = check_on_cluster(address, contract, clean, display, None), []
     require_clean(report)
     with _connected(address) as client:
         count = MUTANT_SHARDS_PER_WORKER * len(client.nthreads())
-        for records in _results(client, mutate_shard, order, max(count, 1), display, wanted):
+        for records in _results(client, mutate_shard, request, max(count, 1), display, wanted):
             for mutant in (TriedMutant(**record | {"file": short_path(record["file"])}) for record in records):
                 tried.append(mutant)
                 if mutant.status == "missed":
@@ -86,12 +86,12 @@ def _connected(address: str) -> Iterator[Any]:
 
 
 def _results(
-    client: Any, task: Callable[..., Any], order: Order, count: int, display: Display, *more: Any
+    client: Any, task: Callable[..., Any], request: RunRequest, count: int, display: Display, *more: Any
 ) -> Iterator[Any]:
     import distributed
 
     # In the scheduler's graph rather than scattered, so that it outlives any worker.
-    sent = client.submit(_itself, order, pure=False)
+    sent = client.submit(_itself, request, pure=False)
     futures = [client.submit(task, sent, Shard(index + 1, count), *more, pure=False) for index in range(count)]
     try:
         for done, future in enumerate(distributed.as_completed(futures, loop=client.loop), 1):
@@ -101,5 +101,5 @@ def _results(
         display.close()
 
 
-def _itself(order: Order) -> Order:
-    return order
+def _itself(request: RunRequest) -> RunRequest:
+    return request

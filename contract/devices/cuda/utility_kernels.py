@@ -1,4 +1,4 @@
-"""Launches the kernels of chores.cu."""
+"""Launches the kernels of utility_kernels.cu."""
 
 import tempfile
 from pathlib import Path
@@ -8,7 +8,7 @@ import cupy
 import numpy as np
 
 from contract.compile.modules import Binary, build_module
-from contract.devices.racecheck import PLANTED
+from contract.devices.sanitizer import PLANTED
 from contract.numerics.arrays import Array
 from contract.spec.sources import read_source
 
@@ -30,7 +30,7 @@ def load_cubin(module: Binary) -> Any:
         return {name: loaded.get_function(entry.symbol) for name, entry in module.entries.items()}
 
 
-class Chores:
+class UtilityKernels:
     def __init__(self, arch: str) -> None:
         names = ["compete", "scribble", "find_other_bytes", PLANTED]
         names += [f"{name}<{_WORDS[size]}>" for name in _SIZES for size in _SIZES[name]]

@@ -15,15 +15,15 @@ from multiprocessing.connection import Connection
 from typing import Any
 
 from contract.compile.nvrtc import CompileFailed
-from contract.devices.dry import dry_device
-from contract.devices.failures import CannotRehearse, CannotRun, Crashed, LaunchFailed
-from contract.devices.launch import Launch
+from contract.devices.dry_run import dry_device
+from contract.devices.failures import CannotRun, Crashed, LaunchFailed, NeedsRealRun
+from contract.devices.launch_limits import Launch
 from contract.devices.session import Session
 from contract.errors import NoVerdict, Refused
 from contract.launchers.launcher import Launcher, Values
 from contract.memo import Memo
 
-_BOOT = "import sys; sys.path[:] = sys.argv[1:]; from contract.launchers.host.rehearsals import serve; serve()"
+_BOOT = "import sys; sys.path[:] = sys.argv[1:]; from contract.launchers.host.dry_runs import serve; serve()"
 
 
 class _Process:
@@ -42,7 +42,7 @@ class _Process:
 _processes: dict[str, _Process] = {}
 
 
-def rehearse_apart(launcher: Launcher, values: Values, target: str | None) -> list[Launch]:
+def dry_run_apart(launcher: Launcher, values: Values, target: str | None) -> list[Launch]:
     arch, running = target or launcher.own_arch, None
     if arch not in _processes:
         _processes[arch] = _Process()
@@ -56,7 +56,7 @@ def rehearse_apart(launcher: Launcher, values: Values, target: str | None) -> li
         status = _processes.pop(arch).process.wait()
         reason = signal.strsignal(-status) if status < 0 else f"exit status {status}"
         if running is None:
-            raise NoVerdict(f"the process that rehearses {launcher.kernel.label} ended ({reason})") from None
+            raise NoVerdict(f"the process for the dry runs of {launcher.kernel.label} ended ({reason})") from None
         raise Crashed(f"{running} crashed its process ({reason}), with no memory behind its device pointers") from None
     finally:
         launcher.announce(None)
@@ -73,7 +73,7 @@ def serve() -> None:
     def announce(what: str | None, /, *, restarts_clock: bool = True) -> None:
         connection.send(("running", what, restarts_clock))
 
-    def rehearse(kind: Any, kernel: Any, expected: Sequence[Values], values: Values, arch: str, target: Any) -> Any:
+    def dry_run(kind: Any, kernel: Any, expected: Sequence[Values], values: Values, arch: str, target: Any) -> Any:
         device = dry_device(arch)
         launcher = launchers.get(kernel) or launchers.put(kernel, kind(kernel, device, announce, expected))
         with Session(device, announce, target=target) as session:
@@ -86,10 +86,10 @@ def serve() -> None:
         except (EOFError, ConnectionError):
             os._exit(0)
         try:
-            connection.send(("launches", rehearse(*request)))
+            connection.send(("launches", dry_run(*request)))
         except CannotRun as error:
-            connection.send(("failed", CannotRehearse(str(error))))
-        except (LaunchFailed, Refused, NoVerdict, CompileFailed, CannotRehearse, MemoryError) as error:
+            connection.send(("failed", NeedsRealRun(str(error))))
+        except (LaunchFailed, Refused, NoVerdict, CompileFailed, NeedsRealRun, MemoryError) as error:
             connection.send(("failed", error))
         except Exception:
             failure = NoVerdict(f"Kernelgate itself failed; please report this.\n{traceback.format_exc()}")

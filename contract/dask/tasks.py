@@ -1,23 +1,36 @@
-"""A contract's files, packed to travel to the workers."""
+"""What a Dask worker is sent, and does. A task needs only its arguments, so a lost one can be run again anywhere."""
 
+import dataclasses
 import functools
 import hashlib
+import json
 import os
 import tempfile
+import threading
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
+from contract.checking import Run, check
 from contract.compile.cache import cache_folder
+from contract.devices.machine import choose_machine
 from contract.errors import NoVerdict, short_path
+from contract.mutation.campaign import Campaign, Wanted
+from contract.report.display import Silent
+from contract.report.json_report import report_json
+from contract.runner.selection import Selection, Shard
 from contract.spec.files import files_of
+from contract.spec.load import load_contract
 from contract.spec.model import Contract
 from contract.spec.paths import bundled_suite
 
 MAX_STORED_BYTES = 256 << 20
+# A worker has one GPU, however many threads Dask gives it.
+_ONE_AT_A_TIME = threading.Lock()
 
 
 @dataclass(frozen=True)
-class Parcel:
+class PackedContract:
     root: Path
     contract: Path
     files: dict[Path, bytes]
@@ -45,7 +58,7 @@ def _private_folder() -> Path:
     return Path(tempfile.mkdtemp(prefix="kernelgate-"))
 
 
-def pack_contract(contract: Contract) -> Parcel:
+def pack_contract(contract: Contract) -> PackedContract:
     """Every set's files, since a worker reads the whole contract."""
     sets = contract.sets.values()
     kernels = [k for each in sets for k in (*each.kernels.values(), *(c.kernel for c in each.controls.values()))]
@@ -64,4 +77,46 @@ def pack_contract(contract: Contract) -> Parcel:
     folders = {folder for kernel in kernels if kernel.source for folder in kernel.source.include_folders}
     root = Path(os.path.commonpath([*(path.parent for path in paths), *folders]))
     files = {path.relative_to(root): path.read_bytes() for path in paths}
-    return Parcel(root, contract.file.relative_to(root), files, tuple(sorted(f.relative_to(root) for f in folders)))
+    return PackedContract(
+        root, contract.file.relative_to(root), files, tuple(sorted(f.relative_to(root) for f in folders))
+    )
+
+
+@dataclass(frozen=True)
+class RunRequest:
+    packed: PackedContract
+    backend: str
+    selection: Selection
+    seed: int
+    jobs: int | None
+    timeout: float | None
+    program: str = "kernelgate run"
+
+
+def check_shard(request: RunRequest, shard: Shard) -> tuple[dict[str, Any], dict[str, bytes]]:
+    """The shard's JSON report, and its reproducers by their paths in it."""
+    with _ONE_AT_A_TIME, tempfile.TemporaryDirectory(prefix="kernelgate-") as folder:
+        run, root = _run_of(request)
+        selection = dataclasses.replace(request.selection, shard=shard)
+        report = check(dataclasses.replace(run, selection=selection, reproducers=Path(folder)), Silent())
+        reproducers = {short_path(file): file.read_bytes() for file in Path(folder).iterdir()}
+        return json.loads(_with_the_senders_paths(report_json(report), root, request.packed)), reproducers
+
+
+def mutate_shard(request: RunRequest, shard: Shard, wanted: Wanted) -> list[dict[str, Any]]:
+    with _ONE_AT_A_TIME:
+        run, root = _run_of(request)
+        tried = Campaign(run, Silent(), wanted, shard).try_mutants()
+        return json.loads(_with_the_senders_paths(json.dumps([vars(each) for each in tried]), root, request.packed))
+
+
+def _run_of(request: RunRequest) -> tuple[Run, Path]:
+    root = request.packed.unpack()
+    loaded, machine = load_contract(root / request.packed.contract), choose_machine(request.backend)
+    return Run(loaded, machine, request.selection, request.seed, request.jobs, request.timeout, request.program), root
+
+
+def _with_the_senders_paths(document: str, root: Path, packed: PackedContract) -> str:
+    for spelling in (str(root), short_path(root)):
+        document = document.replace(json.dumps(spelling)[1:-1], json.dumps(str(packed.root))[1:-1])
+    return document

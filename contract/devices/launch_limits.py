@@ -1,18 +1,33 @@
-"""Whether a GPU of some architecture would accept a launch."""
+"""A launch, and whether a GPU of some architecture would accept its grid, block, registers and shared memory."""
 
 import math
+from dataclasses import dataclass, field
 
 from contract.compile.entries import Entry
-from contract.devices.launch import Launch
 from contract.devices.properties import properties_of
 from contract.spec.targets import GRID_CAP, SHARED_KIB, base_architecture
 
+Triple = tuple[int, int, int]
 MAX_GRID = (2**31 - 1, GRID_CAP, GRID_CAP)
 MAX_BLOCK = (1024, 1024, 64)
 MAX_THREADS = 1024
 REGISTERS_PER_BLOCK = 65_536
 DEFAULT_SHARED = 48 << 10
 """What a block may take without opting in to more."""
+
+
+@dataclass(frozen=True)
+class Launch:
+    entry: str
+    grid: Triple
+    block: Triple
+    shared: int
+    most_shared: int | None = field(default=None, kw_only=True, compare=False)
+    """The dynamic shared memory that host code has opted in to. For its own launches the checker opts in to any."""
+
+    def __str__(self) -> str:
+        shared = f", {self.shared:,} bytes of dynamic shared memory" if self.shared else ""
+        return f"{self.entry} (grid {self.grid}, block {self.block}{shared})"
 
 
 def limit_broken(launch: Launch, entry: Entry, arch: str) -> str | None:

@@ -2,25 +2,28 @@
 
 import contextlib
 import math
+import mmap
 import os
 import signal
 import socket
 import subprocess
 import sys
+import tempfile
 import time
 from dataclasses import dataclass, replace
+from multiprocessing import reduction
 from multiprocessing.connection import Connection
 
 from contract.cases.case import SanitizerTool
 from contract.devices.failures import Cause
-from contract.devices.probe import Machine
+from contract.devices.machine import Machine
 from contract.devices.sanitizer import Sanitizer
 from contract.gates.findings import Finding, Outcome, Status
 from contract.gates.tasks import Job
 from contract.launchers.kinds import kind_of
-from contract.runner.notice import LaunchNotice
 from contract.spec.model import Kernel
 
+_HEAD, _SIZE = 16, 1 << 14
 SLOW_LAUNCH_FACTOR = 4
 """Large cases take longer, and a library may compile in its first launch."""
 OTHER_WORK_SECONDS = 1800
@@ -31,8 +34,49 @@ _BOOT = "import sys; sys.path[:] = sys.argv[1:]; from contract.runner.worker imp
 _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
 
 
+class CurrentLaunch:
+    """Which launch a worker is in, and since when. It is shared memory, because a message for each launch is slow.
+
+    The worker sets it, and its parent reads it. The text can be trusted once the worker is stuck or gone.
+    """
+
+    def __init__(self, descriptor: int) -> None:
+        self._memory = mmap.mmap(descriptor, _SIZE)
+        # When the last launch began or ended, in nanoseconds, and the length of its text: 0 once it has ended.
+        self._head = memoryview(self._memory)[:_HEAD].cast("q")
+
+    @classmethod
+    def sent_over(cls, connection: Connection, pid: int) -> "CurrentLaunch":
+        with tempfile.TemporaryFile() as file:
+            file.write(bytes(_SIZE))
+            file.flush()
+            reduction.send_handle(connection, file.fileno(), pid)
+            return cls(file.fileno())
+
+    @classmethod
+    def received_over(cls, connection: Connection) -> "CurrentLaunch":
+        descriptor = reduction.recv_handle(connection)
+        try:
+            return cls(descriptor)
+        finally:
+            os.close(descriptor)
+
+    def set(self, launch: str | None, /, *, restarts_clock: bool = True) -> None:
+        text = (launch or "").encode(errors="replace")[: _SIZE - _HEAD]
+        # The time goes first, so that a new launch is never seen with an old time.
+        if restarts_clock:
+            self._head[0] = time.monotonic_ns()
+        self._memory[_HEAD : _HEAD + len(text)] = text
+        self._head[1] = len(text)
+
+    def read(self) -> tuple[str | None, float]:
+        """The launch, if one is running, and when that last changed, by `time.monotonic`."""
+        text = self._memory[_HEAD : _HEAD + self._head[1]]
+        return text.decode(errors="replace") or None, self._head[0] / 1e9
+
+
 @dataclass(frozen=True)
-class Post:
+class WorkerSetup:
     """What a worker is started for."""
 
     gpu: str | None
@@ -42,9 +86,9 @@ class Post:
 
 
 class Worker:
-    def __init__(self, machine: Machine, timeout: float, post: Post) -> None:
-        self._timeout, self.post = timeout, post
-        self.sanitizer = Sanitizer(post.sanitizer) if post.sanitizer else None
+    def __init__(self, machine: Machine, timeout: float, setup: WorkerSetup) -> None:
+        self._timeout, self.setup = timeout, setup
+        self.sanitizer = Sanitizer(setup.sanitizer) if setup.sanitizer else None
         wrapper = self.sanitizer.command if self.sanitizer else []
         ours, theirs = socket.socketpair()
         self.connection = Connection(ours.detach())
@@ -55,11 +99,11 @@ class Worker:
                 [*wrapper, sys.executable, "-P", "-c", _BOOT, *map(os.path.abspath, sys.path)],
                 stdin=theirs.fileno(),
                 stdout=2,
-                env={**_ONE_THREAD, **os.environ, **({"CUDA_VISIBLE_DEVICES": post.gpu} if post.gpu else {})},
+                env={**_ONE_THREAD, **os.environ, **({"CUDA_VISIBLE_DEVICES": setup.gpu} if setup.gpu else {})},
                 start_new_session=True,
             )
-            self._notice = LaunchNotice.sent_over(self.connection, self._process.pid)
-        self._send((machine, post.launches, bool(self.sanitizer), self.sanitizer and self.sanitizer.race_log))
+            self._current = CurrentLaunch.sent_over(self.connection, self._process.pid)
+        self._send((machine, setup.launches, bool(self.sanitizer), self.sanitizer and self.sanitizer.race_log))
         self.kernel: Kernel | None = None
         self.job: Job | None = None
         self.next_look = math.inf
@@ -67,7 +111,7 @@ class Worker:
         self.is_alive = True
 
     def start(self, kernel: Kernel, job: Job, gpu_bytes: float) -> None:
-        self._notice.post(None)
+        self._current.set(None)
         self._send((None if kernel is self.kernel else kernel, job, gpu_bytes))
         self.kernel, self.job = kernel, job
         self.next_look = time.monotonic() + self._launch_seconds()
@@ -91,9 +135,9 @@ class Worker:
             with contextlib.suppress(subprocess.TimeoutExpired):
                 self._process.wait(5)
             how = f"crashed its process ({_exit_reason(self._process.returncode)})"
-            return self._ended(self._notice.read()[0], Cause.CRASH, how)
+            return self._ended(self._current.read()[0], Cause.CRASH, how)
         now = time.monotonic()
-        launch, since = self._notice.read()
+        launch, since = self._current.read()
         allowed = self._launch_seconds() if launch else max(OTHER_WORK_SECONDS, self._timeout)
         if now > since + allowed:
             return self._ended(launch, Cause.TIMEOUT, f"did not finish in {allowed:g} s (see --timeout)")

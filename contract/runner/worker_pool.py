@@ -1,4 +1,4 @@
-"""The worker processes of a run: which GPU each is on, and when there is room for its job."""
+"""The worker processes of a run: which GPU each is on, and when there is memory for its job."""
 
 import os
 import time
@@ -7,11 +7,11 @@ from dataclasses import dataclass, replace
 from multiprocessing.connection import wait
 
 from contract.cases.case import Origin
-from contract.devices.probe import Machine
+from contract.devices.machine import Machine
 from contract.gates.findings import Outcome
 from contract.gates.tasks import Job, Query
-from contract.runner.process import Post, Worker
-from contract.runner.room import ALONE, Room, bytes_needed, is_oversized
+from contract.runner.gpu_memory import ALONE, GpuMemoryBudget, bytes_needed, is_oversized
+from contract.runner.worker_process import Worker, WorkerSetup
 from contract.spec.model import Kernel
 
 MOST_WORKERS = 16
@@ -33,13 +33,13 @@ class _Task:
     need: float
 
 
-class Crew:
+class WorkerPool:
     """Workers go by slot numbers. Slot n is on GPU n, round and round."""
 
     def __init__(self, machine: Machine, jobs: int | None, timeout: float) -> None:
         self._machine, self._timeout = machine, timeout
-        self._rooms = [Room(machine.memory) for _ in machine.gpus or [None]]
-        gpus = len(self._rooms)
+        self._budgets = [GpuMemoryBudget(machine.memory) for _ in machine.gpus or [None]]
+        gpus = len(self._budgets)
         self.size = self.launchers = jobs or min(len(os.sched_getaffinity(0)), MOST_WORKERS * gpus)
         """The slots below `launchers` may launch kernels, and those below `large` GPU-sized cases too."""
         if machine.gpus and not (jobs and machine.is_shareable):
@@ -50,14 +50,14 @@ class Crew:
         self._working: dict[int, _Task] = {}
 
     def give(self, slot: int, kernel: Kernel, job: Job) -> None:
-        """A slot has one job at a time. It starts when there is room."""
+        """A slot has one job at a time. It starts when there is memory."""
         self._waiting[slot] = _Task(kernel, job, bytes_needed(kernel, job))
         if not is_oversized(self._waiting[slot].need):  # until every slot has its job, a busy one may look idle
-            self._start_if_there_is_room(slot)
+            self._start_if_it_fits(slot)
 
     def outcomes(self) -> Iterator[tuple[int, Outcome]]:
         """Waits until a worker has something to say, or has been silent for too long."""
-        self._make_room()
+        self._free_memory()
         workers = {slot: self._workers[slot] for slot in self._working}
         if not workers:
             return
@@ -66,7 +66,7 @@ class Crew:
         for slot, worker in workers.items():
             if (worker.connection in ready or time.monotonic() > worker.next_look) and (outcome := worker.poll()):
                 task = self._working.pop(slot)
-                self._room(slot).leave(slot, task.need)
+                self._budget(slot).leave(slot, task.need)
                 if not worker.is_alive:
                     self._dismiss(slot)
                 if outcome.lacked_memory and 0 < task.need < ALONE:
@@ -77,36 +77,38 @@ class Crew:
     def close(self) -> None:
         self._dismiss(*self._workers)
 
-    def _make_room(self) -> None:
+    def _free_memory(self) -> None:
         """While a job waits, the workers that sit on buffers without working are told to let go of them."""
         for slot in list(self._waiting):
-            self._start_if_there_is_room(slot)
-        for room in {self._room(slot) for slot in self._waiting if slot not in self._working}:
-            for slot, size in list(room.held.items()):
+            self._start_if_it_fits(slot)
+        for budget in {self._budget(slot) for slot in self._waiting if slot not in self._working}:
+            for slot, size in list(budget.held.items()):
                 if size and slot not in self._working:
                     kernel, job = self._workers[slot].kernel, self._workers[slot].job
                     assert kernel and job
                     self._start(slot, _Task(kernel, Job(REST, job.case.but(origin=Origin.SHAPE, variation=None)), 0))
 
-    def _start_if_there_is_room(self, slot: int) -> None:
-        room = self._room(slot)
-        line = (each for each, task in self._waiting.items() if task.need and self._room(each) is room)
-        if slot not in self._working and room.admits(slot, self._waiting[slot].need, is_next=next(line, slot) == slot):
+    def _start_if_it_fits(self, slot: int) -> None:
+        budget = self._budget(slot)
+        line = (each for each, task in self._waiting.items() if task.need and self._budget(each) is budget)
+        if slot not in self._working and budget.admits(
+            slot, self._waiting[slot].need, is_next=next(line, slot) == slot
+        ):
             if is_oversized(self._waiting[slot].need):
                 idle = self._workers.keys() - self._working.keys() - {slot}
-                self._dismiss(*(each for each in idle if self._room(each) is room))
+                self._dismiss(*(each for each in idle if self._budget(each) is budget))
             self._start(slot, self._waiting.pop(slot))
 
     def _start(self, slot: int, task: _Task) -> None:
         gpus, case = self._machine.gpus, task.job.case
         # The cpu backend sees by itself what the sanitizer saw, when it replays such a case.
         sanitizer = case.sanitizer if self._machine.backend == "cuda" else None
-        post = Post(gpus[slot % len(gpus)] if gpus else None, slot < self.launchers, sanitizer)
-        if slot in self._workers and self._workers[slot].post != post:
+        setup = WorkerSetup(gpus[slot % len(gpus)] if gpus else None, slot < self.launchers, sanitizer)
+        if slot in self._workers and self._workers[slot].setup != setup:
             self._dismiss(slot)
         if slot not in self._workers:
-            self._workers[slot] = Worker(self._machine, self._timeout, post)
-        self._room(slot).enter(slot, task.need)
+            self._workers[slot] = Worker(self._machine, self._timeout, setup)
+        self._budget(slot).enter(slot, task.need)
         self._working[slot] = task
         self._workers[slot].start(task.kernel, task.job, task.need or ALONE)
 
@@ -115,7 +117,7 @@ class Crew:
             self._workers[slot].stop()
         for slot in slots:
             self._workers.pop(slot).wait()
-            self._room(slot).leave(slot, 0)
+            self._budget(slot).leave(slot, 0)
 
-    def _room(self, slot: int) -> Room:
-        return self._rooms[slot % len(self._rooms)]
+    def _budget(self, slot: int) -> GpuMemoryBudget:
+        return self._budgets[slot % len(self._budgets)]

@@ -4,13 +4,13 @@ from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from typing import Any, TypeVar
 
 from contract.cases.case import Case
-from contract.devices.probe import Machine
+from contract.devices.machine import Machine
 from contract.errors import NoVerdict
-from contract.gates.checklist import Ledger
+from contract.gates.checklist import Checklist
 from contract.gates.findings import Answer, Outcome, Status
 from contract.gates.tasks import Job, Query
-from contract.runner.crew import Crew
-from contract.runner.lanes import Dealer, Work
+from contract.runner.scheduler import Scheduler, Work
+from contract.runner.worker_pool import WorkerPool
 from contract.spec.model import Kernel
 
 DEFAULT_TIMEOUT = {"cuda": 30.0, "cpu": 120.0}
@@ -25,36 +25,38 @@ def ask(kernel: Kernel, query: Query[Answer], case: Case) -> Script[Outcome[Answ
     return (yield kernel, Job(query, case))
 
 
-class Pool:
+class Runner:
     """A context manager: leaving it, for any reason, ends every worker."""
 
     def __init__(self, machine: Machine, jobs: int | None = None, timeout: float | None = None) -> None:
-        self._crew = Crew(machine, jobs, timeout or DEFAULT_TIMEOUT[machine.backend])
+        self._workers = WorkerPool(machine, jobs, timeout or DEFAULT_TIMEOUT[machine.backend])
 
-    def __enter__(self) -> "Pool":
+    def __enter__(self) -> "Runner":
         return self
 
     def __exit__(self, *exception: object) -> None:
-        self._crew.close()
+        self._workers.close()
 
-    def run(self, ledgers: Sequence[Ledger], on_progress: Callable[[], None] = lambda: None) -> Iterator[Ledger]:
-        """Yields each ledger as its last job ends."""
-        crew = self._crew
-        dealer, unfinished = Dealer(ledgers, crew.launchers, crew.large), list(ledgers)
+    def run(
+        self, checklists: Sequence[Checklist], on_progress: Callable[[], None] = lambda: None
+    ) -> Iterator[Checklist]:
+        """Yields each checklist as its last job ends."""
+        workers = self._workers
+        scheduler, unfinished = Scheduler(checklists, workers.launchers, workers.large), list(checklists)
         busy: dict[int, Work] = {}
         while unfinished:
-            for slot in range(crew.size):
-                if slot not in busy and (work := dealer.next_for(slot)):
+            for slot in range(workers.size):
+                if slot not in busy and (work := scheduler.next_for(slot)):
                     busy[slot] = work
-                    crew.give(slot, work[0].kernel, work[1])
-            finished = [ledger for ledger in unfinished if not ledger.pending]
-            unfinished = [ledger for ledger in unfinished if ledger.pending]
+                    workers.give(slot, work[0].kernel, work[1])
+            finished = [checklist for checklist in unfinished if not checklist.pending]
+            unfinished = [checklist for checklist in unfinished if checklist.pending]
             yield from finished
-            for slot, outcome in crew.outcomes() if busy else ():
+            for slot, outcome in workers.outcomes() if busy else ():
                 if outcome.status is Status.ERROR:
                     raise NoVerdict(outcome.reason)
-                ledger, job = busy.pop(slot)
-                ledger.record(job, outcome)
+                checklist, job = busy.pop(slot)
+                checklist.record(job, outcome)
             on_progress()
 
     def drive(self, scripts: Iterable[tuple[Key, Script[Result]]]) -> Iterator[tuple[Key, Result]]:
@@ -63,7 +65,7 @@ class Pool:
         running: dict[int, tuple[Key, Script[Result]]] = {}
         answered: list[tuple[int, Any]] = []
         while True:
-            for slot in range(self._crew.launchers):
+            for slot in range(self._workers.launchers):
                 if slot not in running and (entry := next(waiting, None)):
                     running[slot] = entry
                     answered.append((slot, None))
@@ -71,8 +73,8 @@ class Pool:
                 return
             for slot, outcome in answered:
                 try:
-                    self._crew.give(slot, *running[slot][1].send(outcome))
+                    self._workers.give(slot, *running[slot][1].send(outcome))
                 except StopIteration as stop:
                     yield running.pop(slot)[0], stop.value
             has_finished_one = any(slot not in running for slot, _ in answered)
-            answered = [] if has_finished_one else list(self._crew.outcomes())
+            answered = [] if has_finished_one else list(self._workers.outcomes())

@@ -43,7 +43,7 @@ def is_oversized(need: float) -> bool:
     return MOST_BYTES < need < ALONE
 
 
-class Room:
+class GpuMemoryBudget:
     """What each worker on one GPU may be holding. A worker keeps its buffers from one case to the next."""
 
     def __init__(self, gpu_bytes: int) -> None:
