@@ -15,7 +15,7 @@ from contract.gates.verdicts import judge_control, judge_kernel
 from contract.report.display import Display
 from contract.report.environment import describe_environment
 from contract.reproducers.saving import save_reproducers
-from contract.runner.running import Runner
+from contract.runner.scheduler import Runner
 from contract.runner.selection import Selection, sources_fingerprint
 from contract.spec.model import Contract, Kernel
 from contract.spec.paths import bundled_suite

@@ -16,7 +16,7 @@ from contract.gates.findings import Outcome, Status, repeats
 from contract.gates.results import CheckStatus
 from contract.gates.tasks import Job, Query
 from contract.launchers.launcher import Build
-from contract.runner.running import Runner, Script, ask
+from contract.runner.scheduler import Runner, Script, ask
 from contract.spec.model import Dims, Kernel
 
 REQUIRED = (*(name for name, check in CHECKS.items() if check.gate == 1), "same_as")

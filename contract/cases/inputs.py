@@ -12,10 +12,9 @@ import numpy as np
 
 from contract.cases.batch import Batch, Rows, Tensors
 from contract.cases.case import Case
-from contract.cases.patterns import Shape, draw
+from contract.cases.patterns import Shape, draw, style_of
 from contract.cases.routing import draw_routing, with_oddities
 from contract.cases.stored import require_stored_shapes, stored_tensor
-from contract.cases.styles import style_of
 from contract.errors import NoVerdict
 from contract.memo import Memo
 from contract.numerics import Encoded

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from contract.cases.batch import Batch
 from contract.cases.case import Case, Origin, buffer_bytes, case_of, distinct
 from contract.cases.edges import all_moved, edge_sizes, is_valid, moved_to, ragged_size, varied_dims
-from contract.cases.styles import activations
+from contract.cases.patterns import activations
 from contract.spec.model import Dims, Kernel
 from contract.spec.tensors import Values
 

@@ -8,8 +8,8 @@ import numpy as np
 
 from contract.cases import sweeps
 from contract.cases.case import Case
+from contract.cases.patterns import activations, has_matrix
 from contract.cases.shapes import Shapes
-from contract.cases.styles import activations, has_matrix
 from contract.gates.harness import Harness
 from contract.spec.targets import GRID_CAP
 from contract.spec.tensors import Tensor

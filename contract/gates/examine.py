@@ -33,6 +33,8 @@ def examine(state: WorkerState, kernel: Kernel, job: Job) -> Outcome:
 
 def _attempt(harness: Harness, job: Job) -> Outcome:
     def failed(message: str, **details: Any) -> Outcome:
+        part = job.task.part_for(job.case) if isinstance(job.task, Check) else None
+        message += f"\n{part.promise}" if part else ""
         return Outcome(Status.FAILED, findings=(Finding(job.check, harness.case, message, job.check, **details),))
 
     try:

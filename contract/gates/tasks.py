@@ -19,6 +19,8 @@ class Part:
     variation: type[Variation]
     list_cases: Callable[[Shapes], list[Case]]
     examine: Callable[[Harness], bool]
+    promise: str
+    """What the contract has opted in to. It ends each finding."""
 
 
 class Compares(Enum):
@@ -52,8 +54,11 @@ class Check:
         return distinct(self.list_cases(shapes) + [case for part in self.parts for case in part.list_cases(shapes)])
 
     def run(self, harness: Harness) -> Outcome[None]:
-        part = next((part for part in self.parts if isinstance(harness.case.variation, part.variation)), self)
-        return Outcome(Status.HELD if part.examine(harness) else Status.VACUOUS)
+        examine = (self.part_for(harness.case) or self).examine
+        return Outcome(Status.HELD if examine(harness) else Status.VACUOUS)
+
+    def part_for(self, case: Case) -> Part | None:
+        return next((part for part in self.parts if isinstance(case.variation, part.variation)), None)
 
 
 @dataclass(frozen=True)

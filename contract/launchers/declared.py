@@ -17,7 +17,7 @@ from contract.devices.failures import LaunchRefused
 from contract.devices.launch_limits import Launch, Triple
 from contract.devices.session import Announce, Session
 from contract.errors import Location, Refused
-from contract.launchers.arguments import pack_arguments
+from contract.launchers.arguments import View, pack_arguments, views_of
 from contract.launchers.launcher import (
     BoundSteps,
     Build,
@@ -28,7 +28,6 @@ from contract.launchers.launcher import (
     launch_scalars,
     without_rows,
 )
-from contract.launchers.views import View, views_of
 from contract.spec.functions import Function
 from contract.spec.model import Kernel, LaunchSpec, Steps, filled_in
 
@@ -70,6 +69,10 @@ class DeclaredLauncher(Launcher):
         for values in expected:
             with contextlib.suppress(Refused, LaunchRefused):
                 self._plan(values)
+
+    @staticmethod
+    def takes(kernel: Kernel) -> bool:
+        return kernel.source is not None
 
     def bind(self, session: Session, values: Values) -> BoundSteps:
         """No launch runs unless all of them fit."""

@@ -1,16 +1,24 @@
-"""Which launcher a kernel has."""
+"""Every kind of launcher. A kernel gets the first that takes it."""
+
+import functools
 
 from contract.launchers.declared import DeclaredLauncher
-from contract.launchers.host.extension import ExtensionLauncher, TorchLauncher, loads_extension
+from contract.launchers.host.extension import ExtensionLauncher, TorchLauncher
 from contract.launchers.host.function import HostLauncher
 from contract.launchers.launcher import Launcher
 from contract.launchers.libraries.calling import ArrayLauncher, NumpyLauncher
 from contract.spec.model import Kernel
 
-_WITHOUT_SOURCE: dict[str, type[Launcher]] = {"numpy": NumpyLauncher, "cupy": ArrayLauncher, "torch": TorchLauncher}
+KINDS: tuple[type[Launcher], ...] = (
+    ExtensionLauncher,
+    TorchLauncher,
+    NumpyLauncher,
+    ArrayLauncher,
+    HostLauncher,
+    DeclaredLauncher,
+)
 
 
+@functools.lru_cache(maxsize=1024)
 def kind_of(kernel: Kernel) -> type[Launcher]:
-    if kernel.arrays is None:
-        return HostLauncher if kernel.calls else DeclaredLauncher
-    return ExtensionLauncher if kernel.source or loads_extension(kernel) else _WITHOUT_SOURCE[kernel.arrays]
+    return next(kind for kind in KINDS if kind.takes(kernel))

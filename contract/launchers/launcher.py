@@ -61,6 +61,10 @@ class Launcher(ABC):
         """What is launched at the `expected` shapes is compiled together; anything else costs one more compile."""
         self.kernel, self.device, self.announce, self.expected = kernel, device, announce, expected
 
+    @staticmethod
+    @abstractmethod
+    def takes(kernel: Kernel) -> bool: ...
+
     @abstractmethod
     def bind(self, session: Session, values: Values) -> BoundSteps:
         """Does the slow work too, such as compiling."""

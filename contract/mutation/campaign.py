@@ -23,7 +23,7 @@ from contract.mutation.trial import CODE, USUAL_TEST_RESULTS, Baseline, MutantRe
 from contract.report import text
 from contract.report.display import Display
 from contract.report.mutants import Change, TriedMutant, missed_text
-from contract.runner.running import Runner, ask
+from contract.runner.scheduler import Runner, ask
 from contract.runner.selection import Shard
 from contract.spec.files import files_of
 from contract.spec.model import Kernel

@@ -21,7 +21,7 @@ from contract.gates.harness import Harness
 from contract.gates.judging import plain_results
 from contract.gates.tasks import Job, Query
 from contract.mutation.mutants import Mutant
-from contract.runner.running import Script, ask
+from contract.runner.scheduler import Script, ask
 from contract.spec.model import Kernel
 
 USUAL_TESTS = {

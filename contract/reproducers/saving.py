@@ -21,7 +21,7 @@ from contract.gates.harness import Harness
 from contract.gates.results import Failure, KernelResult
 from contract.gates.tasks import Job, Query
 from contract.reproducers.archive import pack
-from contract.runner.running import Runner, Script, ask
+from contract.runner.scheduler import Runner, Script, ask
 from contract.spec.model import Kernel
 
 DEFAULT_FOLDER = Path(".kernelgate")

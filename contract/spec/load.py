@@ -12,7 +12,7 @@ from contract.spec.document import read_document
 from contract.spec.fields import KernelEntry, Written, find_kernel, kernel_entry
 from contract.spec.model import Contract, Control, Equivalent, Kernel, KernelSet
 from contract.spec.paths import existing_file
-from contract.spec.schema_errors import check_schema
+from contract.spec.schema import check_schema
 from contract.spec.targets import SHARED_KIB, base_architecture
 from contract.spec.validate import validate_kernel, validate_pair
 

@@ -9,7 +9,7 @@ from contract.bench.arms import Request, parse_change, plan_comparisons
 from contract.bench.campaign import check_arm
 from contract.devices.machine import CPU
 from contract.errors import NoVerdict
-from contract.runner.running import Runner
+from contract.runner.scheduler import Runner
 from contract.spec.load import load_contract
 from tests.support import SCALE_CU, kernelgate, write_project
 

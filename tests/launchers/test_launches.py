@@ -4,8 +4,7 @@ import pytest
 
 from contract.compile.entries import Entry, Parameter
 from contract.devices.launch_limits import Launch, limit_broken
-from contract.launchers.arguments import DoesNotFit, WrongArguments, pack_arguments
-from contract.launchers.views import View
+from contract.launchers.arguments import DoesNotFit, View, WrongArguments, pack_arguments
 
 X = View("x", (4, 8), stride=32)
 

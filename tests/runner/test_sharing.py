@@ -10,7 +10,7 @@ import pytest
 from contract.devices.machine import Machine, first_with_its_kind
 from contract.gates.findings import Outcome, Status
 from contract.runner import worker_pool
-from contract.runner.running import Runner
+from contract.runner.scheduler import Runner
 from contract.runner.selection import Selection
 from contract.runner.worker_pool import REST
 from contract.spec.load import load_contract

@@ -59,5 +59,10 @@ def same_in_any_arrangement(harness: Harness) -> bool:
     return True
 
 
-LAYOUTS = Part(Arrangement, arranged_cases, same_in_any_arrangement)
+LAYOUTS = Part(
+    Arrangement,
+    arranged_cases,
+    same_in_any_arrangement,
+    "`layout` promises the same bytes, or a launcher that raises Refused",
+)
 PERMUTE = Check("permute", 2, permute_cases, permute, cost=8, compares=Compares.ONLY, parts=(LAYOUTS,))

@@ -9,9 +9,8 @@ import numpy as np
 from contract.cases.batch import Batch
 from contract.cases.case import Case, Origin
 from contract.cases.inputs import Inputs
-from contract.cases.patterns import FIRST_VECTOR_NAN, LADDER_RUNGS
+from contract.cases.patterns import FIRST_VECTOR_NAN, LADDER_RUNGS, activations, free_inputs
 from contract.cases.shapes import Shapes, is_option
-from contract.cases.styles import activations, free_inputs
 from contract.errors import Refused
 from contract.gates.elementwise import is_elementwise, sweep_cases
 from contract.gates.findings import Evidence

@@ -94,5 +94,7 @@ def live_rows_keep_their_bits(harness: Harness) -> bool:
     return bool(counts)
 
 
-PADDING = Part(Padding, padded_cases, live_rows_keep_their_bits)
+PADDING = Part(
+    Padding, padded_cases, live_rows_keep_their_bits, "`live` promises that rows past the count change nothing"
+)
 ROWS = Check("rows", 2, rows_cases, rows, cost=13, compares=Compares.ONLY, parts=(PADDING,))

@@ -4,9 +4,8 @@ from dataclasses import replace
 
 from contract.cases.case import Case
 from contract.cases.edges import is_valid
-from contract.cases.patterns import LADDER_RUNGS
+from contract.cases.patterns import LADDER_RUNGS, activations
 from contract.cases.shapes import MOST_ROWS, Shapes
-from contract.cases.styles import activations
 from contract.compile.nvrtc import CompileFailed
 from contract.gates.comparing import require_same
 from contract.gates.elementwise import is_elementwise, sweep_cases

@@ -97,4 +97,6 @@ def _two_at_once(harness: Harness, *both: Inputs) -> None:
             require_same(harness, inputs, got, alone, "beside another call on a second stream", "alone")
 
 
-STREAMS = Part(StreamUse, stream_cases, same_on_any_stream)
+STREAMS = Part(
+    StreamUse, stream_cases, same_on_any_stream, "`streams` promises the same bytes when it is called this way"
+)

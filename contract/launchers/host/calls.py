@@ -12,8 +12,7 @@ from contract.compile import pytorch
 from contract.compile.entries import Parameter
 from contract.compile.linking import demangled
 from contract.devices.failures import LaunchRefused
-from contract.launchers.arguments import AddressOf, WrongArguments, described, naming_argument, pack, wrong_count
-from contract.launchers.views import View
+from contract.launchers.arguments import AddressOf, View, WrongArguments, described, naming_argument, pack, wrong_count
 
 CALL_FILE = "the contract's call"
 """What the compiler takes for the name of the file that holds the calls."""

@@ -15,8 +15,7 @@ from contract.launchers.host.calls import REQUIRE_HINT, without_stack
 from contract.launchers.host.function import HostLauncher
 from contract.launchers.host.jit import Loader
 from contract.launchers.launcher import BoundSteps, Build, Launcher, StartAgain, Values, launch_scalars
-from contract.launchers.libraries.calling import ArrayLauncher, Caller, array_of
-from contract.launchers.libraries.loading import require_gpu_is_not_the_cause
+from contract.launchers.libraries.calling import ArrayLauncher, Caller, array_of, require_gpu_is_not_the_cause
 from contract.spec.files import files_of
 from contract.spec.functions import Function
 from contract.spec.model import Kernel, Steps
@@ -24,17 +23,17 @@ from contract.spec.model import Kernel, Steps
 _CUDA_SOURCE = re.compile(rb"""\.cu["']|__global__|cuda_sources""")
 
 
-@functools.lru_cache(maxsize=1024)
-def loads_extension(kernel: Kernel) -> bool:
-    """As far as the text of its launcher shows."""
-    texts = _launcher_texts(kernel) if kernel.arrays == "torch" else b""
-    return b"cpp_extension" in texts and bool(_CUDA_SOURCE.search(texts))
-
-
 class ExtensionLauncher(HostLauncher, ArrayLauncher):
     """The arrays and the results of one parent, with the builds and the runtime of the other."""
 
     sees_launches = True
+
+    @staticmethod
+    def takes(kernel: Kernel) -> bool:
+        if kernel.arrays != "torch" or kernel.source:
+            return kernel.arrays == "torch"
+        texts = _launcher_texts(kernel)
+        return b"cpp_extension" in texts and bool(_CUDA_SOURCE.search(texts))
 
     @functools.cached_property
     def loader(self) -> Loader:
@@ -140,6 +139,10 @@ class TorchLauncher(ArrayLauncher):
 
     _extension: Launcher | None = None
     _has_tried_extension = False
+
+    @staticmethod
+    def takes(kernel: Kernel) -> bool:
+        return kernel.arrays == "torch"
 
     def bind(self, session: Session, values: Values) -> BoundSteps:
         return self._extension.bind(session, values) if self._extension else super().bind(session, values)

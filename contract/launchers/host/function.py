@@ -12,18 +12,22 @@ from contract.devices.launch_limits import Launch
 from contract.devices.runtime.library import runtime
 from contract.devices.session import Session
 from contract.errors import Refused
+from contract.launchers.arguments import views_of
 from contract.launchers.host.calls import Stream
 from contract.launchers.host.dry_runs import dry_run_apart
 from contract.launchers.host.program import HostProgram
 from contract.launchers.launcher import BoundSteps, Build, Launcher, Step, Values, launch_scalars, without_rows
-from contract.launchers.views import views_of
 from contract.spec.functions import Function
-from contract.spec.model import STREAM, CallSpec, Steps
+from contract.spec.model import STREAM, CallSpec, Kernel, Steps
 from contract.spec.targets import base_architecture
 
 
 class HostLauncher(Launcher):
     builds_host_code = True
+
+    @staticmethod
+    def takes(kernel: Kernel) -> bool:
+        return bool(kernel.calls)
 
     @functools.cached_property
     def program(self) -> HostProgram:

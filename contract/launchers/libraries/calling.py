@@ -2,11 +2,18 @@
 
 import contextlib
 import functools
+import importlib
+import os
+import re
+import sys
+import traceback
 from collections.abc import Callable, Mapping
+from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
-from contract.devices.failures import LaunchRefused, NeedsRealRun
+from contract.devices.device import Device
+from contract.devices.failures import CannotRun, LaunchRefused, NeedsRealRun
 from contract.devices.launch_limits import Launch
 from contract.devices.session import Session
 from contract.errors import NoVerdict, Refused
@@ -20,12 +27,11 @@ from contract.launchers.launcher import (
     launch_scalars,
     without_rows,
 )
-from contract.launchers.libraries.arrays import Library
-from contract.launchers.libraries.loading import load_library, require_gpu_is_not_the_cause
+from contract.launchers.libraries.arrays import LIBRARIES, Library
 from contract.launchers.libraries.results import WrongResult, store_results
 from contract.numerics.arrays import Array
 from contract.spec.functions import Function
-from contract.spec.model import Steps
+from contract.spec.model import Kernel, Steps
 from contract.spec.tensors import Tensor, buffer_name
 
 LARGE_CALL_BYTES = 1 << 30
@@ -40,11 +46,21 @@ _DTYPES = {
 
 Caller = tuple[str, Callable[[], Any]]
 """A name, and a function that returns what the user's does."""
+_GPU_PACKAGES = ("triton", "cupy", "cupyx")
+_ABOUT_A_GPU = re.compile(r"(?<![a-z])(?:(?:lib)?cuda|gpus?|nvidia)(?![a-z])|'CPU' backend|active drivers", re.I)
+_ABOUT_A_DRIVER = re.compile(
+    r"CUDA-capable|(CUDA|NVIDIA|active) driver|not (compiled|linked) with|libcuda|ATen_cuda|No CUDA GPUs"
+)
+"""Where PyTorch takes the cpu backend for a GPU, only code that goes round it can miss one."""
 
 
 class ArrayLauncher(Launcher):
     sees_launches = False
     lends_arrays = True
+
+    @staticmethod
+    def takes(kernel: Kernel) -> bool:
+        return kernel.arrays is not None
 
     @functools.cached_property
     def library(self) -> Library:
@@ -164,6 +180,10 @@ class ArrayLauncher(Launcher):
 class NumpyLauncher(ArrayLauncher):
     uses_device = False
 
+    @staticmethod
+    def takes(kernel: Kernel) -> bool:
+        return kernel.arrays == "numpy"
+
 
 def array_of(tensor: Tensor, values: Values, buffers: Mapping[str, Array], make: Callable[..., Any]) -> Any:
     """`make` takes bytes, a dtype and a shape."""
@@ -172,3 +192,36 @@ def array_of(tensor: Tensor, values: Values, buffers: Mapping[str, Array], make:
         dtype = _DTYPES.get(buffer_name(tensor.type, name), "uint8")
         parts[name] = make(buffers[buffer_name(tensor.name, name)], dtype, part.shape)
     return parts[""] if "" in parts else SimpleNamespace(shape=shape, **parts)
+
+
+def load_library(kernel: Kernel, device: Device) -> Library:
+    assert kernel.arrays is not None
+    if kernel.arrays == "cupy" and not device.is_gpu:
+        raise CannotRun("`arrays: cupy` needs the cuda backend")
+    try:
+        module = importlib.import_module(kernel.arrays)
+    except ImportError as error:
+        raise kernel.where.error(f"`arrays: {kernel.arrays}` needs that package: {error}") from None
+    if kernel.arrays == "torch" and device.is_gpu and not module.cuda.is_available():
+        raise kernel.where.error("this PyTorch cannot use the GPU; install a CUDA build, or pass --backend cpu")
+    return LIBRARIES[kernel.arrays](module, device)
+
+
+def require_gpu_is_not_the_cause(error: BaseException | None, device: Device, *, is_emulated: bool = False) -> None:
+    """A wrong guess here costs a verdict, and never gives a pass."""
+    if error is None or device.is_gpu:
+        return
+    frames = traceback.extract_tb(error.__traceback__)
+    is_interpreted = os.environ.get("TRITON_INTERPRET", "0") != "0"
+    in_triton = not is_interpreted and any(_is_tritons(frame.filename) for frame in frames)
+    lacks_package = isinstance(error, ImportError) and (error.name or "").partition(".")[0] in _GPU_PACKAGES
+    # `assert x.is_cuda` says why only in its source line.
+    assertion = (frames[-1].line or "") if frames and isinstance(error, AssertionError) else ""
+    if in_triton or lacks_package or (_ABOUT_A_DRIVER if is_emulated else _ABOUT_A_GPU).search(f"{error} {assertion}"):
+        reason = str(error).partition("\n")[0] or assertion
+        raise CannotRun(f"the launcher needs a GPU ({type(error).__name__}: {reason})") from None
+
+
+def _is_tritons(filename: str) -> bool:
+    package = getattr(sys.modules.get("triton"), "__file__", None)
+    return package is not None and Path(filename).is_relative_to(Path(package).parent)
