@@ -19,13 +19,8 @@ def every_value(format: Format) -> np.ndarray:
 
 
 def grids_of(output: Format, source: Format) -> list[str]:
-    """The grids that a kernel from `source` to `output` may round to. A u8 output may be packed e2m1."""
-    if output.name in ("i8", "q8_0", "q8_1"):
-        return ["int8"]
-    if output.name in ("u8", "mxfp4", "nvfp4", "gguf_mxfp4"):
-        return ["e2m1", *(["int8"] if output.name == "u8" else [])]
-    name = "e4m3" if output.name == "fp8_block" else output.name
-    return [name] if name in ("e4m3", "e5m2", "f16", "bf16") and FORMATS[name].levels < source.levels else []
+    """The grids that a kernel from `source` to `output` may round to."""
+    return [grid for grid in output.grids if grid not in FORMATS or FORMATS[grid].levels < source.levels]
 
 
 def midpoints(grid: str, source: Format) -> np.ndarray:

@@ -10,7 +10,7 @@ from typing import Any
 
 from contract.errors import Location, unknown
 from contract.numerics import FORMATS, Format, find_format
-from contract.numerics.formats.borrowed import TYPES as GGUF_TYPES
+from contract.numerics.formats.gguf_package import TYPES as GGUF_TYPES
 from contract.spec.expressions import Expression, from_tree, parse_expressions, parse_tree
 from contract.spec.functions import Function, parse_function
 from contract.spec.paths import existing_file

@@ -209,5 +209,7 @@ def _check_rows(kernel: Kernel) -> None:
             )
         if len(tensor.dims) == 1 and tensor.format.is_block:
             raise tensor.where.error(f"the blocks of {tensor} would span rows; give it a second dim")
-        if tensor.type == "fp8_block" and len(tensor.dims) == 2:
-            raise tensor.where.error(f"the scales of {tensor} span 128 rows; call that dim something other than `rows`")
+        if (span := tensor.format.scale_rows) > 1 and len(tensor.dims) == 2:
+            raise tensor.where.error(
+                f"the scales of {tensor} span {span} rows; call that dim something other than `rows`"
+            )

@@ -9,7 +9,7 @@ import ml_dtypes
 import numpy as np
 import pytest
 
-from contract.numerics.formats.borrowed import borrowed_format
+from contract.numerics.formats.gguf_package import gguf_package_format
 from tests.weights.tools import complaint, modelopt, normal, save_gguf, save_safetensors
 
 MATRIX = {"experts": 2, "n": 6, "k": 64}
@@ -116,5 +116,5 @@ def test_a_missing_package(folder, monkeypatch, package):
 
 def test_a_type_that_needs_the_gguf_package(folder, monkeypatch):
     monkeypatch.setitem(sys.modules, "gguf", None)
-    monkeypatch.setattr("contract.numerics.formats.borrowed_format", borrowed_format.__wrapped__)
+    monkeypatch.setattr("contract.numerics.formats.gguf_package_format", gguf_package_format.__wrapped__)
     assert "the type q5_k needs the gguf package" in complaint(folder, "q5_k[n, k] = m.gguf:up", MATRIX)

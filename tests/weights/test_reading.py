@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from contract.numerics.formats.borrowed import TYPES
+from contract.numerics.formats.gguf_package import TYPES
 from tests.weights.tools import fp4_values, load, modelopt, normal, random_bytes, save_gguf, save_safetensors
 
 SCALARS = {

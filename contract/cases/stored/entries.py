@@ -20,7 +20,7 @@ class Unusable(Exception):
     """The file cannot give this input. The message says why, and the caller adds the contract's line."""
 
 
-class Entry(NamedTuple):
+class FileEntry(NamedTuple):
     """One tensor of a file."""
 
     type: str
@@ -30,7 +30,7 @@ class Entry(NamedTuple):
     """Unsigned, and mapped rather than read. A GGUF block type has bytes along its last axis."""
 
 
-Entries = Mapping[str, Entry]
+Entries = Mapping[str, FileEntry]
 
 
 def mapped(file: Path) -> np.ndarray:

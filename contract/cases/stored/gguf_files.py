@@ -11,13 +11,13 @@ from typing import Any
 
 import numpy as np
 
-from contract.cases.stored.entries import Entries, Entry, Unusable, mapped, package, span, truncated
+from contract.cases.stored.entries import Entries, FileEntry, Unusable, mapped, package, span, truncated
 from contract.errors import short_path
-from contract.numerics import find_format
+from contract.numerics import FORMATS, find_format
+from contract.numerics.formats.gguf_package import TYPES
 
 _STRING, _ARRAY = 8, 9
 _VALUE_BYTES = {0: 1, 1: 1, 2: 2, 3: 2, 4: 4, 5: 4, 6: 4, 7: 1, 10: 8, 11: 8, 12: 8}
-_RENAMED = {"mxfp4": "gguf_mxfp4", "nvfp4": "gguf_nvfp4"}
 
 
 class _Header:
@@ -78,15 +78,16 @@ def _type_name(gguf: Any, kind: int) -> str:
         name = gguf.GGMLQuantizationType(kind).name.lower()
     except ValueError:
         return f"GGML type {kind}"
-    return _RENAMED.get(name, name)
+    # Where checkpoints lay out a type of the same name differently, GGUF's has a prefix.
+    return f"gguf_{name}" if f"gguf_{name}" in (*FORMATS, *TYPES) else name
 
 
-def _entry(file: Path, data: np.ndarray, start: int, shape: tuple[int, ...], type_name: str) -> Entry:
+def _entry(file: Path, data: np.ndarray, start: int, shape: tuple[int, ...], type_name: str) -> FileEntry:
     format, shape = find_format(type_name), shape or (1,)
     if format is None:
-        return Entry(type_name, shape, data[:0])
+        return FileEntry(type_name, shape, data[:0])
     if shape[-1] % format.multiple:
         raise Unusable(f"{short_path(file)} is damaged: a {type_name} tensor has rows of {shape[-1]:,} values")
     part = format.layout(shape)[""]
     bits = span(data, start, math.prod(part.shape) * part.dtype.itemsize, file)
-    return Entry(type_name, shape, bits.view(part.dtype).reshape(part.shape))
+    return FileEntry(type_name, shape, bits.view(part.dtype).reshape(part.shape))

@@ -5,11 +5,11 @@ from pathlib import Path
 
 import numpy as np
 
-from contract.cases.stored.entries import Entries, Entry, Unusable, unknown_tensor
+from contract.cases.stored.entries import Entries, FileEntry, Unusable, unknown_tensor
 from contract.cases.stored.gguf_files import read_gguf
 from contract.cases.stored.npy_files import read_npy
 from contract.cases.stored.safetensors_files import read_index, read_safetensors
-from contract.cases.stored.schemes import SCHEMES, Weight, assemble, schemes_in, wrong_type
+from contract.cases.stored.schemes import Weight, assemble, schemes, schemes_in, wrong_type
 from contract.errors import short_path
 from contract.numerics import Format, find_format
 
@@ -35,7 +35,7 @@ def names_of(file: Path, key: str | None, format: Format) -> list[str]:
 
 
 def find_weight(file: Path, name: str, format: Format) -> Weight:
-    has_parts = any(scheme.type == format.name for scheme in SCHEMES)
+    has_parts = any(scheme.format is format for scheme in schemes())
     if file.suffix == ".npy":
         if has_parts:
             raise Unusable(f"{format.name} has several buffers, and a .npy file holds one; use a .safetensors file")
@@ -43,24 +43,24 @@ def find_weight(file: Path, name: str, format: Format) -> Weight:
     entries = _READERS[file.suffix](file)
     found = schemes_in(entries, name)
     for scheme in found:
-        if scheme.type == format.name:
+        if scheme.format is format:
             return assemble(scheme, entries, name)
     if name in entries and (entries[name].type == format.name or not found):
-        if has_parts and entries[name].type in ("u8", "e4m3"):
+        if has_parts and any(entries[name].type == scheme.format.code_type.name for scheme in schemes()):
             raise Unusable(_what_is_lacking(entries, name, format))
         return _plain(f"'{name}'", entries[name], format)
     if found:
-        raise Unusable(_declare(f"'{name}'", found[0].type, format))
+        raise Unusable(_declare(f"'{name}'", found[0].format.name, format))
     if _is_named(entries, name, format):
         raise Unusable(_what_is_lacking(entries, name, format))
     raise Unusable(f"in {short_path(file)}: {unknown_tensor(name, entries)}")
 
 
 def _is_named(entries: Entries, name: str, format: Format) -> bool:
-    return name in entries or any(each.names(name)[0] in entries for each in SCHEMES if each.type == format.name)
+    return name in entries or any(each.names(name)[0] in entries for each in schemes() if each.format is format)
 
 
-def _plain(label: str, entry: Entry, format: Format) -> Weight:
+def _plain(label: str, entry: FileEntry, format: Format) -> Weight:
     if entry.type != format.name:
         raise Unusable(_declare(label, entry.type, format))
     return Weight(entry.shape, {"": np.atleast_1d(entry.bits)})
@@ -72,7 +72,7 @@ def _declare(label: str, stored_type: str, format: Format) -> str:
 
 
 def _what_is_lacking(entries: Entries, name: str, format: Format) -> str:
-    schemes = [scheme for scheme in SCHEMES if scheme.type == format.name]
-    nearest = max(schemes, key=lambda scheme: sum(each in entries for each in scheme.names(name)))
+    own = [scheme for scheme in schemes() if scheme.format is format]
+    nearest = max(own, key=lambda scheme: sum(each in entries for each in scheme.names(name)))
     missing = " and ".join(f"'{each}'" for each in nearest.names(name) if each not in entries)
     return wrong_type(nearest, entries, name) or f"{format.name} also needs {missing}, which the file does not have"

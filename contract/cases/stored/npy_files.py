@@ -7,15 +7,13 @@ from pathlib import Path
 import numpy as np
 from numpy.lib import format as npy
 
-from contract.cases.stored.entries import Entry, Unusable, mapped, span
+from contract.cases.stored.entries import FileEntry, Unusable, mapped, span
 from contract.errors import short_path
 from contract.numerics import Format, find_format
-
-_STAND_INS = {"bf16": ("uint16", "void16"), "e4m3": ("uint8", "void8"), "e5m2": ("uint8", "void8")}
-"""The format has no name for these types, so they are saved as raw bits."""
+from contract.numerics.formats.scalars import Scalar
 
 
-def read_npy(file: Path, wanted: Format) -> Entry:
+def read_npy(file: Path, wanted: Format) -> FileEntry:
     data = mapped(file)
     shape, is_fortran, dtype, start = _header(file)
     if dtype.hasobject:
@@ -25,17 +23,23 @@ def read_npy(file: Path, wanted: Format) -> Entry:
     unsigned = np.dtype(f"u{dtype.itemsize}").newbyteorder(dtype.byteorder)
     bits = span(data, start, math.prod(shape) * dtype.itemsize, file).view(unsigned)
     bits = bits.reshape(shape, order="F" if is_fortran else "C")
-    if dtype.name in _STAND_INS.get(wanted.name, ()):
-        return Entry(wanted.name, shape, bits)
+    if isinstance(wanted, Scalar) and dtype.name in _stand_ins(wanted):
+        return FileEntry(wanted.name, shape, bits)
     if wanted.is_block and dtype.name == "uint8" and shape:
         block_bytes = wanted.layout((wanted.multiple,))[""].shape[0]
         if shape[-1] % block_bytes:
             raise Unusable(
                 f"{short_path(file)} has rows of {shape[-1]:,} bytes, and a {wanted.name} block takes {block_bytes}"
             )
-        return Entry(wanted.name, (*shape[:-1], shape[-1] // block_bytes * wanted.multiple), bits)
+        return FileEntry(wanted.name, (*shape[:-1], shape[-1] // block_bytes * wanted.multiple), bits)
     format = find_format(dtype.name)
-    return Entry(format.name if format else dtype.name, shape, bits)
+    return FileEntry(format.name if format else dtype.name, shape, bits)
+
+
+def _stand_ins(kind: Scalar) -> tuple[str, ...]:
+    """A type that NumPy has no name for is saved as raw bits."""
+    bits = 8 * kind.storage.itemsize
+    return () if hasattr(np, kind.array_dtype) else (f"uint{bits}", f"void{bits}")
 
 
 def _header(file: Path) -> tuple[tuple[int, ...], bool, np.dtype, int]:

@@ -6,7 +6,7 @@ import math
 from collections.abc import Iterator
 from pathlib import Path
 
-from contract.cases.stored.entries import Entries, Entry, Unusable, mapped, package, span
+from contract.cases.stored.entries import Entries, FileEntry, Unusable, mapped, package, span
 from contract.errors import short_path
 
 _TYPES = {"F8_E4M3": "e4m3", "F8_E5M2": "e5m2", "F8_E8M0": "e8m0"}
@@ -32,7 +32,7 @@ def read_safetensors(file: Path) -> Entries:
         # A packed type such as F4 has no whole bytes an element, and no contract can declare it.
         if width := (len(bits) // math.prod(shape) if len(bits) else 1):
             bits = bits.view(f"<u{width}").reshape(shape)
-        entries[name] = Entry(_TYPES.get(described["dtype"], described["dtype"].lower()), shape, bits)
+        entries[name] = FileEntry(_TYPES.get(described["dtype"], described["dtype"].lower()), shape, bits)
     return entries
 
 
@@ -48,7 +48,7 @@ class Shards(Entries):
         except (ValueError, KeyError, TypeError, AttributeError):
             raise Unusable(f"{short_path(index)} is not JSON with a `weight_map` of tensors to files") from None
 
-    def __getitem__(self, name: str) -> Entry:
+    def __getitem__(self, name: str) -> FileEntry:
         shard = self._files[name]
         if not shard.is_file():
             raise Unusable(f"'{name}' is in the shard {short_path(shard)}, which is missing")

@@ -30,14 +30,6 @@ from contract.spec.tensors import Tensor, buffer_name
 
 LARGE_CALL_BYTES = 1 << 30
 
-_DTYPES = {
-    "f32": "float32", "f16": "float16", "bf16": "bfloat16", "e4m3": "float8_e4m3fn", "e5m2": "float8_e5m2",
-    "i8": "int8", "i32": "int32", "i64": "int64",
-    "fp8_block.codes": "float8_e4m3fn", "fp8_block.scales": "float32",
-    "nvfp4.scales": "float8_e4m3fn", "nvfp4.tensor_scale": "float32",
-}  # fmt: skip
-"""As a checkpoint loads them. Every other buffer is uint8."""
-
 Caller = tuple[str, Callable[[], Any]]
 """A name, and a function that returns what the user's does."""
 
@@ -169,6 +161,5 @@ def array_of(tensor: Tensor, values: Values, buffers: Mapping[str, Array], make:
     """`make` takes bytes, a dtype and a shape."""
     shape, parts = tensor.shape(values), {}
     for name, part in tensor.format.layout(shape).items():
-        dtype = _DTYPES.get(buffer_name(tensor.type, name), "uint8")
-        parts[name] = make(buffers[buffer_name(tensor.name, name)], dtype, part.shape)
+        parts[name] = make(buffers[buffer_name(tensor.name, name)], part.array_dtype, part.shape)
     return parts[""] if "" in parts else SimpleNamespace(shape=shape, **parts)

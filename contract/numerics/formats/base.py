@@ -1,5 +1,9 @@
-"""What every format offers, and a tensor held as a format's raw bits."""
+"""What every format offers, a tensor held as a format's raw bits, and the random draws that fill one.
 
+The draws are the same on every host and NumPy version: they use uniform values and exactly rounded arithmetic.
+"""
+
+import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
@@ -16,6 +20,7 @@ class Part(NamedTuple):
     dtype: np.dtype  # unsigned: the raw bits
     unit: int = 1  # elements of the last axis that belong together
     follows_first_axis: bool = True  # index i of the tensor's first axis is index i of this buffer
+    array_dtype: str = "uint8"  # as a checkpoint loads it, and as a launcher's array library gets it
 
 
 class Field(NamedTuple):
@@ -26,11 +31,15 @@ class Field(NamedTuple):
 
 
 class Format(ABC):
+    """All that is known about a storage format. Other packages ask it, and keep no tables of formats."""
+
     name: str
+    aliases: tuple[str, ...] = ()
     is_integer = False
     is_block = False
     multiple = 1  # the last dim must be a multiple of this
     group = 1  # values along the last dim that share a scale or a block
+    scale_rows = 1  # rows that share a scale
     min_rank = 0
     largest: float  # the largest finite magnitude that encode() gives
     smallest: float  # the smallest positive one
@@ -38,6 +47,7 @@ class Format(ABC):
     levels: int  # exact() can draw integers up to this magnitude
     scale_codes = 0  # how many scale codes sweep() walks
     field_names: tuple[str, ...] = ()
+    grids: tuple[str, ...] = ()  # what a kernel that writes this format may round its elements to
 
     @abstractmethod
     def layout(self, shape: Shape) -> dict[str, Part]:
@@ -135,3 +145,33 @@ class Encoded:
 def hex_bits(bits: Array) -> str:
     host = to_host(bits)
     return f"{int(host):#0{2 + 2 * host.itemsize}x}"
+
+
+def normal(rng: np.random.Generator, shape: Shape) -> np.ndarray:
+    """Bell-shaped values with unit variance and full mantissas: four uniform draws added, so within 3.5 of zero."""
+    total = np.asarray(rng.random(shape))
+    for _ in range(3):
+        total += rng.random(shape)
+    total -= 2.0
+    total *= math.sqrt(3.0)
+    return total
+
+
+def spread(rng: np.random.Generator, shape: Shape) -> np.ndarray:
+    """Positive factors over three binades, with a mean square of one."""
+    mean_square = 7 / 3 * 7
+    return (1 + rng.random(shape)) * (1 << rng.integers(0, 3, shape)) / math.sqrt(mean_square)
+
+
+def pick(rng: np.random.Generator, choices: np.ndarray, shape: Shape) -> np.ndarray:
+    return choices.take(rng.integers(0, len(choices), shape, np.uint16))
+
+
+def root_mean_square(values: np.ndarray) -> float:
+    return math.sqrt(math.fsum(float(value) * float(value) for value in values) / len(values))
+
+
+def nearest_power_of_two(value: float, least: float, most: float) -> float:
+    """The power of two nearest to `value` among those from `least`, itself one, to `most`."""
+    nearest = math.ldexp(0.5, math.frexp(value * math.sqrt(2.0))[1])
+    return max(least, min(nearest, math.ldexp(0.5, math.frexp(most)[1])))

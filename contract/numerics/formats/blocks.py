@@ -1,21 +1,21 @@
 """What block formats share: a value is element[code] * step - offset, with one step and offset for each group.
 
 A subclass says where the codes and scale fields lie in its buffers, and how those fields make a step.
+`SeparateScales` keeps them in a buffer each, as checkpoints do, and `gguf.GgufFormat` in one.
 """
 
 import math
 from abc import abstractmethod
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..arrays import Array, Shape, on_device
 from ..fusion import contiguous, fused
 from ..tracing import Table
-from .base import Encoded, Field, Format, hex_bits
-from .draws import nearest_power_of_two, pick, root_mean_square, spread
-from .scalars import E2M1, E4M3, Exponent, Float, Scalar
+from .base import Encoded, Field, Format, Part, hex_bits, nearest_power_of_two, pick, root_mean_square, spread
+from .scalars import E2M1, E4M3, F32, U8, Exponent, Float, Scalar
 
 Bits = dict[str, Array]  # the raw bits of each field
 
@@ -55,20 +55,34 @@ def pack_bits(codes: np.ndarray, run: int, width: int = 4) -> np.ndarray:
     return packed.reshape(*codes.shape[:-1], codes.shape[-1] * width // 8)
 
 
-class Block(Format):
+class BlockFormat(Format):
+    """`traits` replace any attribute, whether it is a default below or is derived from the elements and the scale."""
+
     is_block = True
     min_rank = 1
-    elements: Table  # the value of each element code
-    element_type: Scalar  # how field "q" reads
-    scale: Float  # the type of the scale that sweep() walks
     scale_name: str
-    step_group: int  # values that share a step
     signed_steps = False
     zero_point = 0  # a kernel may multiply by (element + zero_point), and subtract the rest afterwards
     roundings = 0  # fp32 roundings in decoding one value
-    headroom: float  # the most that a kernel's unscaled products differ from the scaled ones, either way
     flushable_step = 2.0**-126  # a step below this has a subnormal factor
     most_multiple = 15  # exact() multiplies the quantum by at most this for a step
+
+    def __init__(self, name: str, group: int, elements: Table, element_type: Scalar, scale: Float, **traits: Any):
+        self.name = name
+        self.elements = elements  # the value of each element code
+        self.element_type = element_type  # how field "q" reads
+        self.scale = scale  # the type of the scale that sweep() walks
+        self.multiple = self.group = group
+        self.step_group = group  # values that share a step
+        self.largest = min(self.top * scale.largest, F32.largest)
+        self.smallest = scale.smallest * float(elements.values[elements.values > 0].min())
+        self.headroom = 2 * self.top + 1  # how far a kernel's unscaled products may be from the scaled ones, either way
+        self.levels = int(self.top) * self.most_multiple
+        self.grids = () if element_type is U8 else element_type.grids
+        if unknown := [trait for trait in traits if not hasattr(self, trait)]:
+            raise TypeError(f"a block format has no attribute {unknown[0]!r}")
+        vars(self).update(traits)
+        self.least = -self.largest
 
     @abstractmethod
     def pack(self, bits: Bits, shape: Shape) -> dict[str, Array]: ...
@@ -208,6 +222,54 @@ class Block(Format):
         axes = self.field_positions(encoded.shape, scale.shape)
         position = tuple(int(np.broadcast_to(axis, encoded.shape)[index]) for axis in axes)
         return f"code {hex_bits(code[index])}, scale {hex_bits(scale[position])}"
+
+
+class CheckpointNames(NamedTuple):
+    """How the names of a weight's tensors end in one kind of checkpoint."""
+
+    codes: str
+    scales: str
+    tensor_scale: str | None = None
+    divides: bool = False  # the stored tensor scale is the reciprocal
+
+
+class SeparateScales(BlockFormat):
+    """A buffer of codes of 2, 4 or 8 bits, with the first element lowest in its byte, and a buffer of scales."""
+
+    scale_name = "scales"
+    field_names: tuple[str, ...] = ("q", "scales")
+    checkpoints: tuple[CheckpointNames, ...] = (CheckpointNames(".weight", ".weight_scale"),)
+    stored_scale_types: tuple[str, ...] = ()  # what a checkpoint may hold the scales as, if not just `scale`
+
+    @property
+    def code_bits(self) -> int:
+        return (len(self.elements.values) - 1).bit_length()
+
+    @property
+    def code_type(self) -> Scalar:
+        """The type of the buffer of codes."""
+        return self.element_type if self.code_bits == 8 else U8
+
+    def layout(self, shape: Shape) -> dict[str, Part]:
+        self.require_fit(shape)
+        codes, unit = (*shape[:-1], shape[-1] * self.code_bits // 8), self.multiple * self.code_bits // 8
+        scales_follow = len(shape) > (1 if self.scale_rows == 1 else 2)
+        return {
+            "codes": Part(codes, U8.storage, unit, len(shape) > 1, self.code_type.array_dtype),
+            "scales": Part(self.steps_shape(shape), self.scale.storage, 1, scales_follow, self.scale.array_dtype),
+        }
+
+    def pack(self, bits: Bits, shape: Shape) -> dict[str, Array]:
+        codes = bits["q"] if self.code_bits == 8 else pack_bits(bits["q"], 1, self.code_bits)
+        return {"codes": codes} | {name: bits[name] for name in self.field_names[1:]}
+
+    def unpack(self, encoded: Encoded, name: str) -> Array:
+        part = encoded.parts["codes" if name == "q" else name]
+        return unpack_bits(part, 1, self.code_bits) if name == "q" and self.code_bits < 8 else part
+
+    def field(self, encoded: Encoded, name: str) -> Field:
+        follows = name == "q" or self.layout(encoded.shape)[name].follows_first_axis
+        return Field(super().field(encoded, name).encoded, follows)
 
 
 def not_neutral(scale: Float, values: np.ndarray) -> np.ndarray:

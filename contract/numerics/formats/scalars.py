@@ -8,8 +8,7 @@ import numpy as np
 from ..arrays import Array, Shape
 from ..fusion import fused
 from ..tracing import Table, primitive
-from .base import Encoded, Format, Part, hex_bits
-from .draws import nearest_power_of_two, normal
+from .base import Encoded, Format, Part, hex_bits, nearest_power_of_two, normal
 
 
 @primitive("__longlong_as_double(__double_as_longlong({0}) & 0x7ff0000000000000ll)")
@@ -66,9 +65,10 @@ def _encode_floats(values: np.ndarray, kind: "Float") -> np.ndarray:
 
 class Scalar(Format):
     storage: np.dtype
+    array_dtype = "uint8"
 
     def layout(self, shape: Shape) -> dict[str, Part]:
-        return {"": Part(tuple(shape), self.storage)}
+        return {"": Part(tuple(shape), self.storage, array_dtype=self.array_dtype)}
 
     def holding(self, bits: Array, quantum: float | None = None) -> Encoded:
         return Encoded(self, bits.shape, {"": bits}, quantum)
@@ -81,10 +81,11 @@ class Scalar(Format):
 
 
 class Float(Scalar):
-    """A sign, an exponent and a fraction. `specials` says which codes are not numbers."""
+    """A sign, an exponent and a fraction. `specials` says which codes are not numbers. The first alias is its dtype."""
 
-    def __init__(self, name: str, exponent_bits: int, fraction_bits: int, specials: str = "ieee") -> None:
-        self.name, self.fraction_bits = name, fraction_bits
+    def __init__(self, name: str, exponent_bits: int, fraction_bits: int, *aliases: str, specials: str = "ieee"):
+        self.name, self.aliases, self.fraction_bits, self.grids = name, aliases, fraction_bits, (name,)
+        self.array_dtype = aliases[0] if aliases else "uint8"
         width = 1 + exponent_bits + fraction_bits
         self.storage = np.dtype(f"u{-(-width // 8)}" if width <= 16 else "u4")
         self.sign_bit = 1 << (width - 1)
@@ -133,8 +134,9 @@ class Integer(Scalar):
     is_integer = True
     smallest = 1
 
-    def __init__(self, name: str, dtype: type[np.integer]) -> None:
-        self.name, self.dtype = name, np.dtype(dtype)
+    def __init__(self, name: str, dtype: type[np.integer], *aliases: str, grids: tuple[str, ...] = ()) -> None:
+        self.name, self.dtype, self.grids = name, np.dtype(dtype), grids
+        self.array_dtype, self.aliases = self.dtype.name, (self.dtype.name, *aliases)
         self.storage = np.dtype(f"u{self.dtype.itemsize}")
         self.least, self.largest = np.iinfo(dtype).min, np.iinfo(dtype).max
         self.levels = int(min(self.largest, 2**24 - 1))
@@ -179,15 +181,15 @@ class Exponent(Float):
         return np.where(np.isfinite(values), exponents + 126, 255).astype(np.uint8)
 
 
-F32 = Float("f32", 8, 23)
-F16 = Float("f16", 5, 10)
-BF16 = Float("bf16", 8, 7)
-E4M3 = Float("e4m3", 4, 3, specials="nan")
-E5M2 = Float("e5m2", 5, 2)
-I8 = Integer("i8", np.int8)
-U8 = Integer("u8", np.uint8)
-I32 = Integer("i32", np.int32)
-I64 = Integer("i64", np.int64)
+F32 = Float("f32", 8, 23, "float32", "float", "fp32")
+F16 = Float("f16", 5, 10, "float16", "half", "fp16")
+BF16 = Float("bf16", 8, 7, "bfloat16")
+E4M3 = Float("e4m3", 4, 3, "float8_e4m3fn", "float8_e4m3", "fp8_e4m3", "e4m3fn", "f8_e4m3", specials="nan")
+E5M2 = Float("e5m2", 5, 2, "float8_e5m2", "fp8_e5m2", "f8_e5m2")
+I8 = Integer("i8", np.int8, "s8", grids=("int8",))
+U8 = Integer("u8", np.uint8, grids=("e2m1", "int8"))  # a kernel may write packed e2m1 as bytes
+I32 = Integer("i32", np.int32, "int", "s32")
+I64 = Integer("i64", np.int64, "long", "s64")
 
 # These appear only inside block formats or as rounding points.
 TF32 = Float("tf32", 8, 10)

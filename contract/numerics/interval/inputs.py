@@ -8,7 +8,6 @@ import numpy as np
 
 from ..arrays import require_room, take_rows, to_host
 from ..formats import Encoded
-from ..formats.checkpoints import Fp8Block
 from ..rules.bounds import Bounds
 from ..rules.decoding import bounds_of
 from .core import Interval
@@ -21,8 +20,8 @@ def _rows(encoded: Encoded, index: Index, read: Callable[[Encoded], Bounds]) -> 
     if len(encoded.shape) == 1 and encoded.format.is_block:
         return read(encoded).map(lambda array: take_rows(array, index))
     rows = np.arange(encoded.shape[0])[index]
-    if len(encoded.shape) == 2 and isinstance(encoded.format, Fp8Block) and len(rows):
-        first = rows.min() - rows.min() % encoded.format.group
+    if len(encoded.shape) == 2 and encoded.format.scale_rows > 1 and len(rows):
+        first = rows.min() - rows.min() % encoded.format.scale_rows
         return read(encoded.take(slice(first, rows.max() + 1))).map(lambda array: take_rows(array, rows - first))
     if len(rows) and (np.diff(rows) == 1).all():
         index = slice(int(rows[0]), int(rows[-1]) + 1)  # a view, where an index array would copy

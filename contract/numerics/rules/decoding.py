@@ -4,8 +4,8 @@ import numpy as np
 
 from ..arrays import Array, require_room
 from ..formats import Encoded
-from ..formats.blocks import Block
-from ..formats.borrowed import Borrowed
+from ..formats.blocks import BlockFormat
+from ..formats.gguf_package import GgufPackageFormat
 from ..formats.scalars import F32
 from ..fusion import count_true, fused
 from .assumptions import assumed
@@ -44,7 +44,7 @@ def _bulk(codes: Array, step: Array, offset: Array, zero_point: float) -> Array:
     return abs(step) * (codes + zero_point) + abs(offset)
 
 
-def _block_bounds(encoded: Encoded, format: Block) -> Bounds:
+def _block_bounds(encoded: Encoded, format: BlockFormat) -> Bounds:
     factors = format.factors(encoded)
     lo = hi = format.values(factors, factors.codes.shape)
     wild = bulk = None
@@ -61,7 +61,7 @@ def _block_bounds(encoded: Encoded, format: Block) -> Bounds:
     return made(lo, hi, wild, **traits, **({} if odd else {"tame": True})).map(lambda a: a.reshape(encoded.shape))
 
 
-def _borrowed_bounds(encoded: Encoded, format: Borrowed) -> Bounds:
+def _gguf_package_bounds(encoded: Encoded, format: GgufPackageFormat) -> Bounds:
     host = encoded.to_host()
     values, bulk = host.decode(), format.bulk(host)
     slack = 0.0 if encoded.quantum else format.roundings * 2 * U
@@ -71,9 +71,9 @@ def _borrowed_bounds(encoded: Encoded, format: Borrowed) -> Bounds:
 
 def bounds_of(encoded: Encoded) -> Bounds:
     format = encoded.format
-    if isinstance(format, Borrowed):
-        return _borrowed_bounds(encoded, format)
-    if isinstance(format, Block):
+    if isinstance(format, GgufPackageFormat):
+        return _gguf_package_bounds(encoded, format)
+    if isinstance(format, BlockFormat):
         require_room(encoded.shape, encoded.xp)
         return _block_bounds(encoded, format)
     values = encoded.decode()

@@ -10,9 +10,8 @@ from typing import NamedTuple
 import numpy as np
 
 from ..arrays import Array, Shape, moved, to_host
-from .base import Encoded, Format, Part
+from .base import Encoded, Format, Part, nearest_power_of_two, root_mean_square, spread
 from .blocks import not_neutral, scale_ladder
-from .draws import nearest_power_of_two, root_mean_square, spread
 from .scalars import E4M3, F16, Float
 
 
@@ -39,7 +38,7 @@ TYPES = {
 } | dict.fromkeys(("iq2_xxs", "iq2_xs", "iq2_s", "iq3_xxs", "iq3_s", "iq4_nl", "iq4_xs"), _FIRST)
 
 
-class Borrowed(Format):
+class GgufPackageFormat(Format):
     is_block = True
     min_rank = 1
     roundings = 2
@@ -149,11 +148,11 @@ class Borrowed(Format):
 
 
 @functools.cache
-def borrowed_format(name: str) -> Borrowed | None:
+def gguf_package_format(name: str) -> GgufPackageFormat | None:
     """The GGUF type of this name, if the gguf package is installed and has it."""
     if name not in TYPES:
         return None
     try:
-        return Borrowed(name)
+        return GgufPackageFormat(name)
     except (ImportError, KeyError, NotImplementedError):
         return None

@@ -8,10 +8,9 @@ import numpy as np
 from ..arrays import Array, Shape
 from ..fusion import contiguous, fused, times
 from ..tracing import Table
-from .base import Encoded, Field, Part
-from .blocks import Bits, Block, not_neutral, pack_bits, unpack_bits
-from .draws import spread
-from .scalars import E2M1, F16, F32, GGUF_E8M0, I8, U8, Float, Scalar, look_up
+from .base import Encoded, Field, Part, spread
+from .blocks import Bits, BlockFormat, not_neutral, pack_bits, unpack_bits
+from .scalars import E2M1, F16, GGUF_E8M0, I8, U8, Float, Scalar, look_up
 
 _BYTES = Table(np.arange(256))
 _SIGNED_BYTES = Table(np.arange(256, dtype=np.uint8).view(np.int8))
@@ -64,7 +63,7 @@ def _unpack_sub_scales(packed: Array) -> Array:
     return _sub_scale(whole, low, np.array([[False], [True]])).reshape(*packed.shape[:-1], 16)
 
 
-class Record(Block):
+class GgufFormat(BlockFormat):
     """`record` lists a block's fields in order: a Float for one scale, a Packing for many small integers."""
 
     scale_name = "d"
@@ -76,22 +75,15 @@ class Record(Block):
         record: dict[str, Float | Packing],
         elements: Table,
         element_type: Scalar = U8,
-        **traits: float,
+        **traits: Any,
     ) -> None:
-        self.name, self.record, self.elements, self.element_type = name, record, elements, element_type
-        self.multiple = self.group = self.step_group = group
         scale = record["d"]
         assert isinstance(scale, Float)
-        self.scale, self.field_names = scale, tuple(record)
+        super().__init__(name, group, elements, element_type, scale, **traits)
+        self.record, self.field_names = record, tuple(record)
         sizes = [kind.size if isinstance(kind, Packing) else kind.storage.itemsize for kind in record.values()]
         self.block_bytes = sum(sizes)
         self._spans = {field: slice(sum(sizes[:i]), sum(sizes[: i + 1])) for i, field in enumerate(record)}
-        self.largest = min(self.top * scale.largest, F32.largest)
-        self.smallest = scale.smallest * float(elements.values[elements.values > 0].min())
-        self.headroom = 2 * self.top + 1
-        self.levels = int(self.top) * self.most_multiple
-        vars(self).update(traits)
-        self.least = -self.largest
 
     def layout(self, shape: Shape) -> dict[str, Part]:
         self.require_fit(shape)
@@ -119,7 +111,7 @@ class Record(Block):
         return Field(field, len(encoded.shape) > 1)
 
 
-class Q81(Record):
+class Q81(GgufFormat):
     """Each block also holds s, the sum of its values."""
 
     def pack(self, bits: Bits, shape: Shape) -> dict[str, Array]:
@@ -141,7 +133,7 @@ class Q81(Record):
         return np.repeat(wrong, self.group, -1)
 
 
-class SuperBlock(Record):
+class SuperBlock(GgufFormat):
     """The step of each sub-block is d times a small integer, sc."""
 
     most_sub_scale = 127
@@ -240,8 +232,8 @@ class Q4K(SuperBlock):
 
 _CENTRED_NIBBLES = Table(np.arange(16) - 8)
 
-Q4_0 = Record("q4_0", 32, {"d": F16, "q": _nibbles(16, 16)}, _CENTRED_NIBBLES, zero_point=8, signed_steps=True)
-Q8_0 = Record("q8_0", 32, {"d": F16, "q": _whole_bytes(32)}, _SIGNED_BYTES, I8)
+Q4_0 = GgufFormat("q4_0", 32, {"d": F16, "q": _nibbles(16, 16)}, _CENTRED_NIBBLES, zero_point=8, signed_steps=True)
+Q8_0 = GgufFormat("q8_0", 32, {"d": F16, "q": _whole_bytes(32)}, _SIGNED_BYTES, I8)
 # Up to this largest value, s cannot overflow.
 Q8_1 = Q81("q8_1", 32, {"d": F16, "s": F16, "q": _whole_bytes(32)}, _SIGNED_BYTES, I8, largest=127 * 16.0)
 Q4_K = Q4K(
@@ -264,6 +256,6 @@ Q6_K = SuperBlock(
     headroom=32 * 128,
     largest=31 * 127 * F16.largest,
 )
-GGUF_MXFP4 = Record(
+GGUF_MXFP4 = GgufFormat(
     "gguf_mxfp4", 32, {"d": GGUF_E8M0, "q": _nibbles(16, 16)}, E2M1.table, E2M1, flushable_step=2.0**-125, levels=96
 )

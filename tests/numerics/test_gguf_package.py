@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from contract.numerics import as_interval, find_format, normal
-from contract.numerics.formats.borrowed import TYPES
+from contract.numerics.formats.gguf_package import TYPES
 
 from .tools import assert_holds, draw, fp32, products, rng, share_wrong, truncating
 
