@@ -3,7 +3,7 @@
 import math
 
 import numpy as np
-from arrays import Values
+from contract.references.arrays import Values
 
 from contract import sigmoid
 

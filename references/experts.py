@@ -1,7 +1,7 @@
 """A mixture-of-experts layer and its steps. `x` is [rows, k] or [rows, slots, k], and `w` is [experts, n, k]."""
 
-from activations import relu2, swiglu
-from arrays import Ids, Values
+from contract.references.activations import relu2, swiglu
+from contract.references.arrays import Ids, Values
 
 from contract import rounded, routed_dot
 

@@ -1,6 +1,6 @@
 """Weights in the tensor core's order. Indexing rounds nothing, so each output has exactly one allowed value."""
 
-from arrays import Values
+from contract.references.arrays import Values
 
 
 def fragment_blocks(w: Values) -> Values:

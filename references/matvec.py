@@ -1,7 +1,7 @@
 """A mat-vec with an optional bias, gate and gate bias."""
 
-from activations import GLUS
-from arrays import Ids, Values
+from contract.references.activations import GLUS
+from contract.references.arrays import Ids, Values
 
 from contract import routed_dot
 

@@ -1,7 +1,7 @@
 """Activation quantizers. A block format is judged field by field."""
 
 import numpy as np
-from arrays import Floats, Values
+from contract.references.arrays import Floats, Values
 
 
 def q8_1(x: Values) -> dict[str, Values]:

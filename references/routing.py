@@ -1,7 +1,7 @@
 """Top-k routing: its tie rule, and logits that put the rule to the test."""
 
 import numpy as np
-from arrays import Floats, Ids, Values
+from contract.references.arrays import Floats, Ids, Values
 
 from contract import top_k
 

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from contract.spec.functions import Function
 from contract.spec.model import Kernel
+from contract.spec.paths import bundled_suite
 from contract.spec.sources import read_source
 
 _CPP_FILE = re.compile(r"""["']/?([\w./ -]{1,200}\.(?:cu|cpp|cc))["']""")
@@ -47,6 +48,8 @@ def _imported_from(folder: Path, source: bytes) -> Iterator[Path]:
         for node in ast.walk(ast.parse(source)):
             names = [alias.name for alias in node.names] if isinstance(node, ast.Import) else []
             names += [node.module] if isinstance(node, ast.ImportFrom) and node.module else []
+            if folder == bundled_suite() / "references":
+                names = [name.removeprefix("contract.references.") for name in names]
             for top in (name.partition(".")[0] for name in names):
                 yield from folder.glob(f"{top}.py")
                 yield from sorted((folder / top).rglob("*.py")) if top != "contract" else ()
