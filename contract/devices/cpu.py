@@ -73,7 +73,10 @@ class CpuDevice(Device):
                 launch.block,
                 launch.shared,
                 arguments,
-                [emulator.Buffer(each.name, each.buffer.data) if each and each.buffer else None for each in slots],
+                [
+                    emulator.GlobalBuffer(each.name, each.buffer.data) if each and each.buffer else None
+                    for each in slots
+                ],
                 schedule=conditions.schedule,
                 stray_byte=conditions.guard,
                 shared_byte=conditions.fill,

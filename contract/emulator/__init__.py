@@ -6,6 +6,16 @@
 
 from .addresses import address
 from .program import DEFAULT_MAX_STEPS, Program
-from .results import Buffer, Fault, Hang, Outcome, Trap, Unsupported
+from .results import Fault, GlobalBuffer, Hang, LaunchResult, Trap, Unsupported
 
-__all__ = ["DEFAULT_MAX_STEPS", "Buffer", "Fault", "Hang", "Outcome", "Program", "Trap", "Unsupported", "address"]
+__all__ = [
+    "DEFAULT_MAX_STEPS",
+    "Fault",
+    "GlobalBuffer",
+    "Hang",
+    "LaunchResult",
+    "Program",
+    "Trap",
+    "Unsupported",
+    "address",
+]

@@ -1,16 +1,163 @@
-"""A PTX module, whose entries are compiled as they are needed."""
+"""A PTX module, whose entries are compiled as they are needed, and the state that each launch of one starts from."""
 
+import ctypes
+import math
+from array import array
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from .codegen.kernel import Translation, translate_entry
-from .launch import Dimensions, Kernel, Settings
-from .llvm.jit import Cache
+from . import addresses
+from .addresses import CONST, LOCAL, PARAM, SHARED
+from .codegen.kernel import SYMBOL, Translation, translate_entry
+from .instructions.special_functions import load_table
+from .llvm.jit import Cache, load_kernel, load_routine
+from .llvm.native import routine
+from .llvm.structs import pack_record
+from .messages import Events
 from .ptx.parser import parse_module
-from .results import Buffer, Outcome, Unsupported
-from .variables import ModuleVariables
+from .results import GlobalBuffer, LaunchResult, Unsupported
+from .runtime.grid import run_grid
+from .runtime.state import LANES, LaunchState, Segment, Stop
+from .variables import DYNAMIC_SHARED, RESERVED_SHARED, ModuleVariables, aligned
+
+Dimensions = tuple[int, int, int]
+
+_RUN_GRID = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_int64)
+_ON_EVENT = ctypes.CFUNCTYPE(ctypes.c_int64, *[ctypes.c_int64] * 5)
+_MAX_PRINTS = 10_000
+_MAX_THREADS, _MAX_SHARED_BYTES = 1024, 1 << 19
+
+
+class LaunchSettings(NamedTuple):
+    schedule: int
+    stray_byte: int
+    shared_byte: int
+    watch_shared: bool
+    max_steps: int
+
+
+def _start_of(memory: "array[int]") -> int:
+    return memory.buffer_info()[0]
+
+
+class LoadedKernel:
+    def __init__(self, translation: Translation, cache: Cache | None) -> None:
+        self.listing, self.layout = translation.listing, translation.layout
+        self.library = load_kernel(translation.unit, SYMBOL, cache)
+        self.run_grid = _RUN_GRID(load_routine(routine(run_grid), cache))
+        self.tables = array("q", [load_table(name).ctypes.data for name in self.listing.tables])
+        self.stops = array("q")
+        for stop in self.listing.stops:
+            handler = load_routine(stop.handler, cache) if stop.handler else 0
+            self.stops += pack_record(Stop, kind=stop.kind, handler=handler, variant=stop.variant)
+
+    def launch(
+        self,
+        grid: Dimensions,
+        block: Dimensions,
+        dynamic_bytes: int,
+        arguments: Sequence[bytes],
+        buffers: Sequence[GlobalBuffer | None],
+        settings: LaunchSettings,
+    ) -> LaunchResult:
+        layout, threads = self.layout, math.prod(block)
+        if min(*grid, *block, dynamic_bytes + 1) < 1 or threads > _MAX_THREADS or dynamic_bytes > _MAX_SHARED_BYTES:
+            raise ValueError(f"no GPU launches grid {grid}, block {block} with {dynamic_bytes} shared bytes")
+        named = self._regions(buffers)
+        regions, packed = _region_table(named), self._pack(arguments)
+        segments = self._segment_table(dynamic_bytes, settings.watch_shared)
+        # The orders of lanes and warps, the stand-in for stray accesses, and the faults' counts and sites.
+        scratch = array("B", bytes(8 * LANES + 32 + len(self.listing.sites)))
+        events = Events(self.listing, layout, named)
+        on_event = _ON_EVENT(events.handle)
+        machine = pack_record(
+            LaunchState,
+            code=self.library.address,
+            stops=_start_of(self.stops),
+            tables=_start_of(self.tables),
+            on_event=ctypes.c_void_p.from_buffer(on_event).value or 0,
+            fuel=min(settings.max_steps, 1 << 62),
+            max_steps=min(settings.max_steps, 1 << 62),
+            schedule=settings.schedule if settings.schedule in (0, 1) else 2,
+            random=settings.schedule * 0x9E3779B97F4A7C15 % (1 << 63),
+            stray_byte=settings.stray_byte & 0xFF,
+            shared_byte=settings.shared_byte & 0xFF,
+            watch_shared=int(settings.watch_shared),
+            regions=_start_of(regions),
+            region_mask=len(regions) // 4 - 1,
+            segments=_start_of(segments),
+            segment_count=len(layout.segments),
+            arguments=_start_of(packed),
+            grid_x=grid[0],
+            grid_y=grid[1],
+            grid_z=grid[2],
+            block_x=block[0],
+            block_y=block[1],
+            block_z=block[2],
+            thread_count=threads,
+            warp_count=-(-threads // LANES),
+            thread_bytes=layout.ends[LOCAL],
+            local_offset=layout.local_offset,
+            shared_bytes=layout.ends[SHARED] + aligned(dynamic_bytes),
+            dynamic_bytes=dynamic_bytes,
+            lane_order=_start_of(scratch),
+            warp_order=_start_of(scratch) + 4 * LANES,
+            stray=_start_of(scratch) + 8 * LANES,
+            fault_counts=_start_of(scratch) + 8 * LANES + 16,
+            faulted_sites=_start_of(scratch) + 8 * LANES + 32,
+            prints_left=_MAX_PRINTS,
+        )
+        self.run_grid(_start_of(machine))
+        return events.outcome(LaunchState(_start_of(machine)))
+
+    def _regions(self, buffers: Sequence[GlobalBuffer | None]) -> dict[int, GlobalBuffer]:
+        variables = self.layout.module_variables
+        named = {addresses.buffer_region(index): buffer for index, buffer in enumerate(buffers) if buffer}
+        for index, variable in enumerate(variables.globals):
+            if variable in variables.memory:
+                named[addresses.variable_region(index)] = GlobalBuffer(variable.name, variables.memory[variable])
+        return named
+
+    def _segment_table(self, dynamic_bytes: int, watch_shared: bool) -> "array[int]":
+        layout, table = self.layout, array("q")
+        for number, variable in enumerate(layout.segments):
+            if variable is DYNAMIC_SHARED:
+                space, size, offset = SHARED, dynamic_bytes, layout.ends[SHARED]
+            elif variable in layout.module_variables.memory:
+                space, size, offset = CONST, variable.size, layout.module_variables.memory[variable].ctypes.data
+            elif variable in layout.offsets:
+                space, size, offset = layout.space_of(variable), variable.size, layout.offsets[variable]
+            else:
+                space = size = offset = 0
+            start, is_watched = addresses.segment_start(number), watch_shared and variable is not RESERVED_SHARED
+            table += pack_record(Segment, space=space, start=start, size=size, offset=offset, is_watched=is_watched)
+        return table
+
+    def _pack(self, arguments: Sequence[bytes]) -> "array[int]":
+        packed = bytearray(self.layout.ends[PARAM])
+        for parameter, argument in zip(self.layout.parameters, arguments, strict=True):
+            if len(argument) != parameter.size:
+                raise ValueError(f"`{parameter.name}` takes {parameter.size} bytes, not {len(argument)}")
+            offset = self.layout.offsets[parameter]
+            packed[offset : offset + parameter.size] = argument
+        return array("B", packed)
+
+
+def _region_table(named: dict[int, GlobalBuffer]) -> "array[int]":
+    """Records of type GlobalRegion. Their number is a power of two, so that a mask keeps any index inside."""
+    table = array("q", bytes(32 << max(named, default=0).bit_length()))
+    for region, buffer in named.items():
+        memory = buffer.memory
+        if not (memory.flags.c_contiguous and memory.flags.writeable):
+            raise ValueError(f"the memory of `{buffer.name}` must be contiguous and writable")
+        table[4 * region : 4 * region + 3] = array(
+            "q", (addresses.region_start(region), memory.nbytes, memory.ctypes.data)
+        )
+    return table
+
 
 DEFAULT_MAX_STEPS = 2_000_000_000
 
@@ -22,12 +169,12 @@ class Program:
         self._variables = ModuleVariables(self._module)
         self._cache, self._fuse = cache, fuse
         self._translations: dict[str, Translation] = {}
-        self._kernels: dict[str, Kernel] = {}
+        self._kernels: dict[str, LoadedKernel] = {}
 
     def prepare(self, entry: str) -> None:
         """Compiles an entry and what it calls. Raises Unsupported."""
         if entry not in self._kernels:
-            self._kernels[entry] = Kernel(self._translation(entry), self._cache)
+            self._kernels[entry] = LoadedKernel(self._translation(entry), self._cache)
 
     def inexact(self, entry: str) -> list[str]:
         """Why this entry's bits may differ from an H100's."""
@@ -49,14 +196,14 @@ class Program:
         block: Dimensions,
         shared_bytes: int,
         arguments: Sequence[bytes],
-        buffers: Sequence[Buffer | None],
+        buffers: Sequence[GlobalBuffer | None],
         *,
         schedule: int = 0,
         stray_byte: int = 0xFF,
         shared_byte: int = 0xFF,
         watch_shared: bool = True,
         max_steps: int = DEFAULT_MAX_STEPS,
-    ) -> Outcome:
+    ) -> LaunchResult:
         """Runs an entry. Raises Trap or Hang.
 
         `arguments` are the bytes of each parameter, with pointers from `address`; a buffer's address on the host works
@@ -65,7 +212,7 @@ class Program:
         `max_steps` bounds the work of a block.
         """
         self.prepare(entry)
-        settings = Settings(schedule, stray_byte, shared_byte, watch_shared, max_steps)
+        settings = LaunchSettings(schedule, stray_byte, shared_byte, watch_shared, max_steps)
         return self._kernels[entry].launch(grid, block, shared_bytes, arguments, buffers, settings)
 
     def _translation(self, entry: str) -> Translation:

@@ -10,7 +10,7 @@ FaultKind = Literal["out of bounds", "misaligned", "race", "unwritten shared"]
 
 
 @dataclass(frozen=True)
-class Buffer:
+class GlobalBuffer:
     name: str
     memory: NDArray[np.uint8]  # one-dimensional and contiguous: the exact extent that may be touched
 
@@ -23,7 +23,7 @@ class Fault:
 
 
 @dataclass(frozen=True)
-class Outcome:
+class LaunchResult:
     faults: tuple[Fault, ...]
     steps: int  # roughly the PTX instructions executed, over all threads
     printed: str

@@ -8,15 +8,15 @@ from numpy.typing import NDArray
 from . import addresses
 from .addresses import CONST, GLOBAL, LOCAL, PARAM, SHARED, SPACES
 from .ptx.parser import IDENTIFIER, literal_bits, parse_number
-from .ptx.syntax import TYPE_BITS, Function, Module, Variable
+from .ptx.syntax import TYPE_BITS, PtxFunction, PtxModule, PtxVariable
 from .results import Unsupported
 
 _POINTER = re.compile(
     rf"(?:(?P<mask>0[xX]\w+)\()?(?P<generic>generic\()?(?P<name>{IDENTIFIER})\)?(?:\s*\+\s*(?P<offset>\d+))?\)?"
 )
-DYNAMIC_SHARED = Variable("dynamic shared memory", "shared", 0, extern=True)
+DYNAMIC_SHARED = PtxVariable("dynamic shared memory", "shared", 0, extern=True)
 # Cooperative groups keep their barriers here. They rely on nothing that it holds at the start, and it is not watched.
-RESERVED_SHARED = Variable("reserved memory", "shared", 288)
+RESERVED_SHARED = PtxVariable("reserved memory", "shared", 288)
 
 
 def aligned(size: int, alignment: int = 16) -> int:
@@ -26,13 +26,13 @@ def aligned(size: int, alignment: int = 16) -> int:
 class ModuleVariables:
     """The __device__ and __constant__ variables. Each gets its memory when a kernel first names it."""
 
-    def __init__(self, module: Module) -> None:
+    def __init__(self, module: PtxModule) -> None:
         self.by_name = module.variables
         self.globals = [variable for variable in self.by_name.values() if variable.space == "global"]
         self.constants = [variable for variable in self.by_name.values() if variable.space == "const"]
-        self.memory: dict[Variable, NDArray[np.uint8]] = {}
+        self.memory: dict[PtxVariable, NDArray[np.uint8]] = {}
 
-    def address_of(self, variable: Variable) -> int:
+    def address_of(self, variable: PtxVariable) -> int:
         if variable.extern or variable not in self.globals + self.constants:
             raise Unsupported(f"The PTX does not define the variable `{variable.name}` at module level.")
         if variable not in self.memory:
@@ -48,7 +48,7 @@ class ModuleVariables:
             return addresses.region_start(addresses.variable_region(self.globals.index(variable)))
         return addresses.segment_start(1 + self.constants.index(variable))
 
-    def _initialize(self, variable: Variable) -> None:
+    def _initialize(self, variable: PtxVariable) -> None:
         bits, is_float = TYPE_BITS[variable.element], variable.element in ("f32", "f64")
         data = bytearray()
         for item in filter(None, map(str.strip, re.split(r"[{},]", variable.initializer))):
@@ -68,25 +68,25 @@ class ModuleVariables:
         return value
 
 
-class Layout:
+class VariableLayout:
     """One kernel's variables, placed as its code names them."""
 
-    def __init__(self, module_variables: ModuleVariables, entry: Function, local_offset: int) -> None:
+    def __init__(self, module_variables: ModuleVariables, entry: PtxFunction, local_offset: int) -> None:
         self.module_variables = module_variables
         self.parameters = entry.parameters
         self.local_offset = aligned(local_offset)
         self.ends = {SHARED: 0, LOCAL: self.local_offset, PARAM: 0}
-        self.offsets: dict[Variable, int] = {}
-        self.segments: list[Variable | None] = [None, *module_variables.constants]
+        self.offsets: dict[PtxVariable, int] = {}
+        self.segments: list[PtxVariable | None] = [None, *module_variables.constants]
         for parameter in entry.parameters:
             self.offset_of(parameter)
 
-    def space_of(self, variable: Variable) -> int:
+    def space_of(self, variable: PtxVariable) -> int:
         if variable.space == "param" and variable not in self.parameters:
             return LOCAL  # an argument or result of a call
         return SPACES[variable.space]
 
-    def offset_of(self, variable: Variable) -> int:
+    def offset_of(self, variable: PtxVariable) -> int:
         """In the block's shared memory, the thread's record, or the launch's arguments."""
         if variable not in self.offsets:
             space = self.space_of(variable)
@@ -94,7 +94,7 @@ class Layout:
             self.ends[space] += aligned(variable.size)
         return self.offsets[variable]
 
-    def address_of(self, variable: Variable) -> int:
+    def address_of(self, variable: PtxVariable) -> int:
         """In the variable's own state space."""
         if self.space_of(variable) in (GLOBAL, CONST):
             return self.module_variables.address_of(variable)

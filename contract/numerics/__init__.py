@@ -3,7 +3,7 @@
 from .formats import FORMATS, Encoded, Format, Part, find_format, normal
 from .interval import (
     Interval,
-    Selection,
+    TopK,
     UnsupportedOperation,
     as_interval,
     as_plain,
@@ -24,7 +24,7 @@ __all__ = [
     "Format",
     "Interval",
     "Part",
-    "Selection",
+    "TopK",
     "UnsupportedOperation",
     "Verdict",
     "as_interval",

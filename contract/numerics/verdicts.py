@@ -11,7 +11,7 @@ from .arrays import Array, Shape, on_device, to_host
 from .formats import Encoded, Format
 from .formats.scalars import Float, nearest, spacing
 from .fusion import count_true, fused
-from .interval import Interval, Selection
+from .interval import Interval, TopK
 from .rules.bounds import INF, Bounds, constant, made
 from .rules.rounding import converted
 
@@ -140,7 +140,7 @@ def _require_shape(wanted: Shape, got: Encoded, what: str = "the output") -> Non
         raise ValueError(f"the reference gives shape {tuple(wanted)}, but {what} has shape {tuple(got.shape)}")
 
 
-def _judge_selection(wanted: Selection, got: Encoded) -> Verdict:
+def _judge_selection(wanted: TopK, got: Encoded) -> Verdict:
     if not got.format.is_integer:
         raise ValueError(f"top_k gives ids, but the output is {got.format.name}")
     ids = got.to_host().decode().reshape(*wanted.lo.shape[:-1], wanted.k)
@@ -182,12 +182,12 @@ def judge(wanted: Any, got: Encoded, tolerance: Tolerance = None) -> Verdict:
     """Compares an output with what the reference returned for it."""
     if isinstance(wanted, Mapping):
         return _judge_fields(wanted, got, tolerance)
-    if not isinstance(wanted, Interval | Selection) and not on_device(wanted):
+    if not isinstance(wanted, Interval | TopK) and not on_device(wanted):
         wanted = np.asarray(wanted)
         if wanted.dtype.kind in "OSUc":
             raise ValueError(f"the reference must give an array of real numbers, not of {wanted.dtype}")
     _require_shape(wanted.shape, got)
-    if isinstance(wanted, Selection):
+    if isinstance(wanted, TopK):
         return _judge_selection(wanted, got)
 
     format, values = got.format, got.decode()

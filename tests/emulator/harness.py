@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from contract.compile.nvrtc import compile_text
-from contract.emulator import Buffer, Program, address
+from contract.emulator import GlobalBuffer, Program, address
 
 DATA = Path(__file__).parent / "data"
 HEADER = ".version 8.5\n.target sm_90\n.address_size 64\n"
@@ -41,7 +41,7 @@ def launch(program, grid, block, *, entry="k", shared=0, settings=None, **argume
     for name, value in arguments.items():
         if isinstance(value, np.ndarray):
             packed.append(address(len(buffers)).to_bytes(8, "little"))
-            buffers.append(Buffer(name, value.reshape(-1).view(np.uint8)))
+            buffers.append(GlobalBuffer(name, value.reshape(-1).view(np.uint8)))
         else:
             packed.append(value.tobytes())
     return program.launch(entry, _three(grid), _three(block), shared, packed, buffers, **(settings or {}))

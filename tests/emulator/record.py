@@ -14,8 +14,7 @@ from pathlib import Path
 import numpy as np
 
 from contract.compile.nvrtc import compile_text
-from contract.emulator import tables
-from contract.emulator.instructions.special_functions import TURNS_PER_RADIAN
+from contract.emulator.instructions import special_functions as unit
 
 from .cases import DIGESTS, STORED_PTX, Case, all_cases, digests, run_on_gpu
 from .harness import ptx_entry
@@ -53,7 +52,7 @@ def record_digests():
 
 def table_inputs(name):
     """The PTX that turns x into y, and the x of each entry."""
-    steps = np.arange(tables.ENTRIES[name], dtype=np.uint32)
+    steps = np.arange(unit.ENTRIES[name], dtype=np.uint32)
     function, _, kind = name.partition("_")
     if kind == "f64":
         return f"mov.b64 w, {{0, x}}; {function}.approx.ftz.f64 w, w; mov.b64 {{x, y}}, w;", steps + 0x3FF00000
@@ -61,9 +60,9 @@ def table_inputs(name):
         opcode = f"{function}.approx{'.ftz' * (name == 'ex2_bf16')}.{kind}"
         return f"cvt.u16.u32 h, x; {opcode} h, h; cvt.u32.u16 y, h;", steps
     if name == "sin":  # an angle inside each step of 2^-25 turns
-        x = ((steps + 0.6) * 2.0**-25 / TURNS_PER_RADIAN).astype(np.float32).view(np.uint32)
+        x = ((steps + 0.6) * 2.0**-25 / unit.TURNS_PER_RADIAN).astype(np.float32).view(np.uint32)
     elif name == "tanh":
-        binades = enumerate(tables.TANH_IGNORED_BITS, 127 + tables.TANH_FIRST_BINADE)
+        binades = enumerate(unit.TANH_IGNORED_BITS, 127 + unit.TANH_FIRST_BINADE)
         x = np.concatenate([np.arange(0, 1 << 23, 1 << low, np.uint32) + (field << 23) for field, low in binades])
     else:
         x = steps + (0x3F000000 if name == "lg2" else 0x3F800000)
@@ -80,12 +79,12 @@ def table_on_gpu(name):
 
 def record_tables():
     arrays = {}
-    for name in tables.ENTRIES:
+    for name in unit.ENTRIES:
         table = table_on_gpu(name)
         steps = np.diff(table, prepend=table[:1]).view(np.int32)
         narrowest = next(dtype for dtype in (np.int8, np.int16, np.int32) if (steps.astype(dtype) == steps).all())
         arrays |= {f"{name}_first": table[0], f"{name}_step": steps.astype(narrowest)}
-    np.savez_compressed(tables.RECORDED, **arrays)
+    np.savez_compressed(unit.RECORDED, **arrays)
 
 
 if __name__ == "__main__":

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from contract.emulator import Buffer, address
+from contract.emulator import GlobalBuffer, address
 
 from .harness import cuda, launch
 
@@ -98,6 +98,6 @@ def test_addresses_are_aligned_and_far_apart():
 
 
 def test_memory_that_cannot_be_written_is_refused():
-    frozen = Buffer("x", np.frombuffer(bytes(16), np.uint8))
+    frozen = GlobalBuffer("x", np.frombuffer(bytes(16), np.uint8))
     with pytest.raises(ValueError, match="`x` must be contiguous and writable"):
         cuda(MOVES).launch("header", (1, 1, 1), (1, 1, 1), 0, [bytes(8)] * 2, [frozen])

@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 
 from ..addresses import GLOBAL, LOCAL, PARAM, REGION_BITS, SHARED, SPACES, generic_base
-from ..llvm.records import size_of
-from ..llvm.values import PTR, U32, U64, Value
-from ..ptx.syntax import Address, Operand, Register, Variable
+from ..llvm.ir import PTR, U32, U64, Value
+from ..llvm.structs import size_of
+from ..ptx.syntax import Address, Operand, PtxVariable, Register
 from ..runtime.memory import STAGED_OFFSET, locate, read_shared, write_shared
-from ..runtime.state import GENERIC, SITE_SHIFT, SPACE_SHIFT, WRITES, Machine, Region
+from ..runtime.state import GENERIC, SITE_SHIFT, SPACE_SHIFT, WRITES, GlobalRegion, LaunchState
 from .operation import Operation
 
 _SPACE_MODIFIERS = SPACES | {"shared::cta": SHARED, "param::entry": PARAM, "param::func": LOCAL}
@@ -30,7 +30,7 @@ def address_of(op: Operation, operand: Operand, space: int | None) -> Value:
     base = operand.base
     address = op.read(base, U32 if isinstance(base, Register) and base.bits == 32 else U64).to(U64)
     offset = operand.offset
-    if space is None and isinstance(base, Variable):
+    if space is None and isinstance(base, PtxVariable):
         offset += generic_base(op.function.layout.space_of(base))
     if offset:
         address += offset
@@ -48,14 +48,14 @@ def pointer_to(
 ) -> Value:
     """A host pointer that is safe to use. A store passes its `values`."""
     function = op.function
-    if isinstance(operand, Address) and isinstance(operand.base, Variable):
+    if isinstance(operand, Address) and isinstance(operand.base, PtxVariable):
         variable = operand.base
         home = function.layout.space_of(variable)
         if space == PARAM:  # ld.param and st.param also reach a call's variables
             space = home
         is_inside = 0 <= operand.offset <= variable.size - size and operand.offset % size == 0
         if is_inside and space == home and (home == LOCAL or (home == PARAM and not flags & WRITES)):
-            base = function.thread if home == LOCAL else function.field(Machine, "arguments")
+            base = function.thread if home == LOCAL else function.field(LaunchState, "arguments")
             return op.code.offset(base, function.layout.offset_of(variable) + operand.offset)
     return checked_pointer(op, address_of(op, operand, space), space, size, flags, values)
 
@@ -74,12 +74,12 @@ def checked_pointer(
 
     if space not in (None, GLOBAL):
         return ask_runtime()
-    index = (address >> REGION_BITS) & function.field(Machine, "region_mask")
-    region = code.offset(function.field(Machine, "regions"), index * size_of(Region))
-    offset = address - function.field(Region, "start", region)
-    direct = code.offset(function.field(Region, "host", region), offset)
+    index = (address >> REGION_BITS) & function.field(LaunchState, "region_mask")
+    region = code.offset(function.field(LaunchState, "regions"), index * size_of(GlobalRegion))
+    offset = address - function.field(GlobalRegion, "start", region)
+    direct = code.offset(function.field(GlobalRegion, "host", region), offset)
     # A rotation sends a misaligned offset out of range, so that one comparison finds both faults.
     shift = size.bit_length() - 1
     element = offset.intrinsic("fshr", offset, shift) if shift else offset
-    count = function.field(Region, "size", region).unsigned >> shift
+    count = function.field(GlobalRegion, "size", region).unsigned >> shift
     return code.unless(element >= count, direct, ask_runtime)

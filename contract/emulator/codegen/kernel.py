@@ -3,21 +3,16 @@
 from dataclasses import dataclass
 
 from ..instructions import suspends, translate
-from ..llvm.builder import Unit
-from ..llvm.records import fields, size_of
-from ..llvm.values import BOOL, PTR, S64
-from ..ptx.approximations import rewrite_approximations
-from ..ptx.batches import batch_products
-from ..ptx.flow import BasicBlock, basic_blocks, live_across
-from ..ptx.fusion import fusable_sums, fuse
-from ..ptx.guesses import mark_guesses
+from ..llvm.ir import BOOL, PTR, S64, Unit
+from ..llvm.structs import fields, size_of
+from ..ptx.flow import BasicBlock, basic_blocks, live_across, unseen_nans
 from ..ptx.inline import flatten
-from ..ptx.pauses import insert_pauses, may_await_blocks
-from ..ptx.syntax import Function, Instruction, Module
+from ..ptx.ptxas_passes import fusable_sums, fuse, rewrite_approximations
+from ..ptx.runtime_passes import batch_products, insert_pauses, mark_guesses, may_await_blocks
+from ..ptx.syntax import Instruction, PtxFunction, PtxModule
 from ..results import Unsupported
-from ..runtime.state import EXITED, OUT_OF_STEPS, Machine, Thread
-from ..variables import Layout, ModuleVariables, aligned
-from .nans import unseen_nans
+from ..runtime.state import EXITED, OUT_OF_STEPS, LaunchState, Thread
+from ..variables import ModuleVariables, VariableLayout, aligned
 from .operation import Operation
 from .registers import Registers
 from .thread import Listing, ThreadCode
@@ -32,10 +27,10 @@ _FENCES = {"release", "acq_rel", "sc", "membar", "fence"}
 class Translation:
     unit: Unit
     listing: Listing
-    layout: Layout
+    layout: VariableLayout
 
 
-def translate_entry(module: Module, entry: Function, variables: ModuleVariables, may_fuse: bool) -> Translation:
+def translate_entry(module: PtxModule, entry: PtxFunction, variables: ModuleVariables, may_fuse: bool) -> Translation:
     for directive in _CLUSTER_DIRECTIVES:
         if directive in entry.directives:
             raise Unsupported(f"The cpu backend cannot run `{entry.name}`: it asks for clusters ({directive}).")
@@ -52,7 +47,7 @@ def translate_entry(module: Module, entry: Function, variables: ModuleVariables,
     unit = Unit()
     code = unit.function(SYMBOL, S64, [PTR, PTR], exported=True)
     registers = Registers(code, blocks, live_across(blocks, suspends), aligned(size_of(Thread)))
-    function = ThreadCode(code, registers, Layout(variables, entry, registers.end))
+    function = ThreadCode(code, registers, VariableLayout(variables, entry, registers.end))
     function.unseen_nans = unseen_nans(blocks)
     instructions = [instruction for block in blocks for instruction in block.instructions]
     function.has_fences = any(_FENCES & {item.name, *item.modifiers} for item in instructions)
@@ -77,7 +72,7 @@ def _generate(function: ThreadCode, blocks: list[BasicBlock], steps: list[int]) 
     function.labels = {label: starts[block.index] for block in blocks for label in block.labels}
     loop_heads = {target for block in blocks for target in block.successors if target.index <= block.index}
 
-    code.store(function.field(Machine, "fuel"), function.fuel)
+    code.store(function.field(LaunchState, "fuel"), function.fuel)
     code.jump(dispatch)
     for block in blocks:
         code.begin(starts[block.index])
@@ -94,7 +89,7 @@ def _generate(function: ThreadCode, blocks: list[BasicBlock], steps: list[int]) 
     code.begin(dispatch)
     code.switch(function.field(Thread, "resume"), [starts[0], *function.resume_labels], starts[0])
     code.begin(function.leave_label)
-    code.store(code.load(S64, function.fuel), function.machine, fields(Machine)["fuel"][0])
+    code.store(code.load(S64, function.fuel), function.machine, fields(LaunchState)["fuel"][0])
     code.ret(code.load(S64, function.key))
 
 

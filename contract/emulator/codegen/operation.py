@@ -2,11 +2,21 @@
 
 from collections.abc import Callable, Collection
 
-from ..llvm.values import BOOL, U64, Type, Value
+from ..llvm.ir import BOOL, U64, Type, Value
 from ..ptx.parser import literal_bits
-from ..ptx.syntax import TYPE_BITS, Address, Group, Immediate, Instruction, Name, Negated, Operand, Register, Variable
-from .special import special_register
-from .thread import ThreadCode
+from ..ptx.syntax import (
+    TYPE_BITS,
+    Address,
+    Group,
+    Immediate,
+    Instruction,
+    Name,
+    Negated,
+    Operand,
+    PtxVariable,
+    Register,
+)
+from .thread import ThreadCode, special_register
 
 SINK = Name("_")
 
@@ -83,7 +93,7 @@ class Operation:
                 return self.code.constant(bits, number).view(type)
             case Negated():
                 return ~self.read(operand.predicate, BOOL)
-            case Variable():
+            case PtxVariable():
                 return self.code.constant(bits, self.function.layout.address_of(operand)).view(type)
             case Address():
                 return (self.read(operand.base, bits) + operand.offset).view(type)

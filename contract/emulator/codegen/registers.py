@@ -9,8 +9,7 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from ..llvm.builder import Builder
-from ..llvm.values import BOOL, U8, Type, Value
+from ..llvm.ir import BOOL, U8, Builder, Type, Value
 from ..ptx.flow import BasicBlock
 from ..ptx.parser import literal_bits
 from ..ptx.syntax import Immediate, Register

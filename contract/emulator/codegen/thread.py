@@ -1,16 +1,15 @@
-"""The function being generated: its fields, its stops, and what the launch will need to know about it."""
+"""The function being generated: its fields, stops and special registers, and what the launch needs to know of it."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from ..llvm.builder import Builder, Routine
+from ..llvm.ir import S64, U32, Builder, Routine, Value
 from ..llvm.native import routine
-from ..llvm.records import fields
-from ..llvm.values import S64, U32, Value
+from ..llvm.structs import fields
 from ..ptx.syntax import Instruction, Label, Operand, Register
-from ..runtime.state import EXIT, HALTED, LANES, MAX_SITES, Machine, Thread, halt
-from ..variables import Layout
+from ..runtime.state import EXIT, HALTED, LANES, MAX_SITES, LaunchState, Thread, ThreadBlock, halt
+from ..variables import RESERVED_SHARED, VariableLayout
 from .registers import Registers
 
 ROW_BYTES = 4 * LANES
@@ -36,7 +35,7 @@ class Listing:
 
 
 class ThreadCode:
-    def __init__(self, code: Builder, registers: Registers, layout: Layout) -> None:
+    def __init__(self, code: Builder, registers: Registers, layout: VariableLayout) -> None:
         self.code, self.registers, self.layout = code, registers, layout
         self.thread, self.machine = code.parameters
         self.listing = Listing()
@@ -50,7 +49,7 @@ class ThreadCode:
         self.leave_label = code.label()
 
     def field(self, record: type, name: str, base: Value | None = None) -> Value:
-        base = base if base is not None else self.machine if record is Machine else self.thread
+        base = base if base is not None else self.machine if record is LaunchState else self.thread
         return self.code.load(S64, base, fields(record)[name][0])
 
     def set_field(self, name: str, value: Value) -> None:
@@ -74,7 +73,7 @@ class ThreadCode:
         tables = self.listing.tables
         if name not in tables:
             tables.append(name)
-        return self.code.load(S64, self.field(Machine, "tables"), 8 * tables.index(name))
+        return self.code.load(S64, self.field(LaunchState, "tables"), 8 * tables.index(name))
 
     def leave(self, key: Value | int) -> None:
         self.code.store(self.code.constant(S64, key) if isinstance(key, int) else key, self.key)
@@ -106,3 +105,49 @@ class ThreadCode:
         """This lane's words of the exchange, after a stop."""
         column = self.field(Thread, "exchange")
         return [self.code.load(U32, column, row * ROW_BYTES) for row in rows]
+
+
+_LANE_MASKS: dict[str, Callable[[Value], Value]] = {
+    "%lanemask_eq": lambda bit: bit,
+    "%lanemask_lt": lambda bit: bit - 1,
+    "%lanemask_le": lambda bit: bit + bit - 1,
+    "%lanemask_gt": lambda bit: -(bit + bit),
+    "%lanemask_ge": lambda bit: -bit,
+}
+# An ordinary launch has no grid workspace, so a cooperative grid sync traps here as it would on the GPU.
+_CONSTANTS = {"%nwarpid": 64, "%envreg1": 0, "%envreg2": 0}
+_CLOCKS = ("%clock", "%clock64", "%globaltimer", "%globaltimer_lo")
+
+
+def special_register(function: ThreadCode, instruction: Instruction, name: str) -> Value:
+    code = function.code
+    family, _, axis = name.partition(".")
+    if axis in ("x", "y", "z"):
+        if family == "%tid":
+            return function.field(Thread, axis)
+        if family == "%ctaid":
+            return function.field(ThreadBlock, axis, function.field(Thread, "block"))
+        if family in ("%ntid", "%nctaid"):
+            return function.field(LaunchState, f"{'block' if family == '%ntid' else 'grid'}_{axis}")
+    if name == "%laneid":
+        return function.field(Thread, "index") & (LANES - 1)
+    if name in _LANE_MASKS:
+        return _LANE_MASKS[name](code.constant(S64, 1) << special_register(function, instruction, "%laneid"))
+    if name == "%dynamic_smem_size":
+        return function.field(LaunchState, "dynamic_bytes")
+    if name == "%reserved_smem_offset_1":
+        return code.constant(S64, function.layout.address_of(RESERVED_SHARED))
+    if name in _CONSTANTS:
+        return code.constant(S64, _CONSTANTS[name])
+    if name == "%warpid":
+        function.listing.inexact.setdefault("%warpid is a hardware slot on the GPU", instruction)
+        return function.field(Thread, "index") >> 5
+    if name in _CLOCKS:
+        function.listing.inexact.setdefault(f"{name} counts steps here", instruction)
+        return (
+            function.field(LaunchState, "steps")
+            + function.field(LaunchState, "max_steps")
+            - code.load(S64, function.fuel)
+        )
+    kind = "register" if name.startswith("%") else "variable, and function pointers are not supported"
+    raise instruction.unsupported(f"`{name}` is not a known {kind}")

@@ -4,11 +4,10 @@ from collections.abc import Callable
 from math import inf
 
 from ..codegen.operation import Operation, storage_type
-from ..llvm.values import F32, F64, S32, U16, Value, pack, unpack
-from ..tables import look_up
+from ..llvm.ir import F32, F64, S32, U16, Value, pack, unpack
 from . import special_functions as unit
-from .arithmetic import double_nan
-from .floats import apply, arithmetic_of
+from .floats import apply, arithmetic_of, double_nan
+from .special_functions import look_up
 from .table import instruction
 
 Function = Callable[[Value], Value]

@@ -5,11 +5,10 @@ from collections.abc import Callable
 from ..addresses import GLOBAL, SHARED
 from ..codegen.access import address_of, pointer_to, state_space
 from ..codegen.operation import Operation, storage_type
-from ..llvm.values import Value
+from ..llvm.ir import Value
 from ..ptx.syntax import TYPE_BITS
 from ..runtime.state import READS, STRONG, WRITES
-from .arithmetic import Arithmetic
-from .floats import extreme_of
+from .floats import Arithmetic, extreme_of
 from .memory import after_strong_read, before_access, before_strong_write, ordering, vector_length
 from .table import FLOATS, instruction
 

@@ -3,7 +3,7 @@
 import operator
 
 from ..codegen.operation import Operation
-from ..llvm.values import BOOL, S8, S32, U32, U64, Type, Value, pack, unpack
+from ..llvm.ir import BOOL, S8, S32, U32, U64, Type, Value, pack, unpack
 from .table import BIT_TYPES, INTEGERS, instruction
 
 _WORDS = ("u32", "s32", "u64", "s64")

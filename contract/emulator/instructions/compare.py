@@ -4,8 +4,8 @@ import operator
 from collections.abc import Callable
 
 from ..codegen.operation import Operation, storage_type
-from ..llvm.values import BOOL, F32, Type, Value, pack
-from .arithmetic import Arithmetic
+from ..llvm.ir import BOOL, F32, Type, Value, pack
+from .floats import Arithmetic
 from .table import BIT_TYPES, FLOATS, INTEGERS, instruction
 
 _ORDERINGS = ("lt", "le", "gt", "ge")

@@ -4,7 +4,7 @@ from ..addresses import LOCAL
 from ..codegen.access import pointer_to
 from ..codegen.operation import Operation
 from ..codegen.thread import StopEntry
-from ..llvm.values import BOOL, U32, U64
+from ..llvm.ir import BOOL, U32, U64
 from ..ptx.flow import branch_targets
 from ..runtime import barriers
 from ..runtime.state import ASSERTED, BARRIER, BARRIERS, EXITED, PAUSE, READS, TRAPPED, WRITES, print_formatted

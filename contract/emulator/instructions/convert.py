@@ -4,9 +4,9 @@ import operator
 from collections.abc import Callable
 
 from ..codegen.operation import Operation, storage_type
-from ..formats import DOUBLE, FORMATS, SINGLE, TF32, Format, narrow, sum_to_odd, widen
-from ..llvm.values import F32, F64, S32, S64, U32, U64, Type, Value, pack
-from .arithmetic import QUIET_BIT, ROUNDINGS, Arithmetic, double_nan, in_host_mode
+from ..float_formats import DOUBLE, FORMATS, SINGLE, TF32, FloatFormat, narrow, sum_to_odd, widen
+from ..llvm.ir import F32, F64, S32, S64, U32, U64, Type, Value, pack
+from .floats import QUIET_BIT, ROUNDINGS, Arithmetic, double_nan, in_host_mode
 from .table import INTEGERS, instruction
 
 _INTEGERS = ("u8", "s8", *INTEGERS)
@@ -98,7 +98,7 @@ def _to_double(single: Value, keeps_payload: bool) -> Value:
     return single.is_nan().select(nan.view(F64), single.to(F64))
 
 
-def _narrowed_nan(double: Value, format: Format) -> Value:
+def _narrowed_nan(double: Value, format: FloatFormat) -> Value:
     """It keeps its sign and the top of its payload."""
     bits, quiet = double.view(U64), 1 << (format.fraction_bits - 1)
     payload = (bits >> (DOUBLE.fraction_bits - format.fraction_bits)) & (quiet - 1)

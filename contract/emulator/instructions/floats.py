@@ -1,12 +1,153 @@
-"""Float instructions that are exactly specified: f32, f64, and f16 and bf16 alone or in pairs."""
+"""Float instructions that are exactly specified: f32, f64, and f16 and bf16 alone or in pairs.
 
+`Arithmetic` rounds correctly in every format and rounding mode, with the GPU's NaNs and flushing.
+"""
+
+import operator
 from collections.abc import Callable
+from dataclasses import dataclass
 
 from ..codegen.operation import Operation
-from ..formats import DOUBLE, SINGLE
-from ..llvm.values import Type, Value
-from .arithmetic import ROUNDINGS, Arithmetic, double_nan
+from ..float_formats import BRAIN, DOUBLE, FORMATS, SINGLE, FloatFormat, flush, narrow, sum_to_odd, widen
+from ..llvm.ir import F32, F64, S32, U32, U64, Type, Value
 from .table import FLOATS, instruction
+
+ROUNDINGS = ("rn", "rz", "rm", "rp")
+DOUBLE_NAN = 0xFFF8 << 48
+QUIET_BIT = 1 << 51
+
+_HOST_MODES = {"rz": 0, "rn": 1, "rp": 2, "rm": 3}
+
+
+def in_host_mode(rounding: str, formula: Callable[..., Value], *arguments: Value) -> Value:
+    """Slow, so only for directed f64. Volatile accesses pin the arithmetic between the two changes of mode."""
+    if rounding == "rn":
+        return formula(*arguments)
+    code = arguments[0].code
+
+    def pinned(value: Value) -> Value:
+        slot = code.variable(value.type)
+        code.store(value, slot, volatile=True)
+        return code.load(value.type, slot, volatile=True)
+
+    code.call("llvm.set.rounding", None, code.constant(S32, _HOST_MODES[rounding]))
+    result = pinned(formula(*map(pinned, arguments)))
+    code.call("llvm.set.rounding", None, code.constant(S32, _HOST_MODES["rn"]))
+    return result
+
+
+def double_nan(result: Value, *operands: Value) -> Value:
+    """f64 passes on the first NaN among these operands, made quiet."""
+    nan = result.code.constant(U64, DOUBLE_NAN)
+    for operand in reversed(operands):
+        nan = operand.is_nan().select(operand.view(U64) | QUIET_BIT, nan)
+    return result.is_nan().select(nan.view(F64), result)
+
+
+@dataclass(frozen=True)
+class Arithmetic:
+    """A float type with an instruction's modifiers. Operands and results are register contents."""
+
+    type_name: str
+    rounding: str = "rn"
+    ftz: bool = False
+    sat: bool = False
+    relu: bool = False
+    any_nan: bool = False  # nothing looks at the bits of a NaN result
+
+    @property
+    def format(self) -> FloatFormat:
+        return FORMATS[self.type_name.removesuffix("x2")]
+
+    @property
+    def storage(self) -> Type:
+        bits = self.format.bits * (2 if self.type_name.endswith("x2") else 1)
+        return Type("f" if self.format in (SINGLE, DOUBLE) else "u", bits)
+
+    def codes(self, register: Value) -> Value:
+        codes = register.view(Type("u", self.format.bits))
+        return flush(codes, self.format) if self.ftz else codes
+
+    def decode(self, register: Value) -> Value:
+        """As f64 or f32, with a lane for each half of a pair."""
+        if self.format in (SINGLE, DOUBLE):
+            return self.codes(register).view(self.storage) if self.ftz else register
+        return widen(self.codes(register), self.format)
+
+    def encode(self, number: Value) -> Value:
+        """Rounds a number that is exact, or has enough spare bits."""
+        if self.sat:
+            number = (number > 0.0).select((number < 1.0).select(number, 1.0), 0.0)
+        if self.relu:
+            number = (number <= 0.0).select(0.0, number)
+        if self.format == DOUBLE:
+            return number
+        if self.format == SINGLE and number.type == F32:
+            codes = number if self.any_nan or self.sat else number.is_nan().select(SINGLE.nan, number.view(U32))
+        else:
+            codes = narrow(number, self.format, self.rounding).to(Type("u", self.format.bits))
+        return (flush(codes.unsigned, self.format) if self.ftz else codes).view(self.storage)
+
+    def add(self, left: Value, right: Value, subtracts: bool = False) -> Value:
+        a, b = self.decode(left), self.decode(right)
+        operation = operator.sub if subtracts else operator.add
+        if self.format == DOUBLE:
+            return double_nan(in_host_mode(self.rounding, operation, a, b), b, a)
+        if self.rounding == "rn":  # f32 has over twice the bits of f16 and bf16, so rounding twice is harmless
+            return self.encode(operation(a, b))
+        return self.encode(sum_to_odd(a.to(F64), (-b if subtracts else b).to(F64), self.rounding))
+
+    def multiply(self, left: Value, right: Value) -> Value:
+        a, b = self.decode(left), self.decode(right)
+        if self.format == DOUBLE:
+            return double_nan(in_host_mode(self.rounding, operator.mul, a, b), b, a)
+        if self.format == SINGLE and (self.ftz or self.rounding != "rn"):
+            a, b = a.to(F64), b.to(F64)
+        return self.encode(self.flush_tiny(a * b))
+
+    def fma(self, left: Value, right: Value, addend: Value) -> Value:
+        a, b, c = self.decode(left), self.decode(right), self.decode(addend)
+        if self.format == DOUBLE:
+            return double_nan(in_host_mode(self.rounding, lambda x, y, z: x.intrinsic("fma", y, z), a, b, c), b, c, a)
+        if self.format == SINGLE and self.rounding == "rn" and not self.ftz:
+            return self.encode(a.intrinsic("fma", b, c))
+
+        def exactly() -> Value:
+            return self.encode(self.flush_tiny(sum_to_odd(a.to(F64) * b.to(F64), c.to(F64), self.rounding)))
+
+        if self.format != BRAIN or self.ftz:
+            return exactly()
+        # Rounding to f32 first does harm only where it lands halfway between two bf16 values.
+        single = a.intrinsic("fma", b, c)
+        is_halfway = (single.view(U32) & 0xFFFF).eq(0x8000)
+        return a.code.unless(is_halfway.any(), self.encode(single), exactly)
+
+    def divide(self, left: Value, right: Value) -> Value:
+        a, b = self.decode(left), self.decode(right)
+        if self.format == DOUBLE:
+            return double_nan(in_host_mode(self.rounding, operator.truediv, a, b), a, b)
+        if self.rounding != "rn" or self.ftz:  # an f64 quotient lands on an f32 only if it is exact
+            a, b = a.to(F64), b.to(F64)
+        return self.encode(self.flush_tiny(a / b))
+
+    def square_root(self, operand: Value) -> Value:
+        a = self.decode(operand)
+        if self.format == DOUBLE:
+            return double_nan(in_host_mode(self.rounding, lambda x: x.intrinsic("sqrt"), a), a)
+        return self.encode((a if self.rounding == "rn" else a.to(F64)).intrinsic("sqrt"))
+
+    def flush_tiny(self, exact: Value) -> Value:
+        """With .ftz, a result is flushed if it is below the normal range when rounded to full precision."""
+        if not self.ftz:
+            return exact
+        least = 2.0 ** (1 - self.format.bias)
+        step = least * 2.0 ** -(self.format.fraction_bits + 1)
+        if self.rounding == "rn":
+            is_tiny = abs(exact) < least - step / 2
+        else:
+            outward = {"rz": exact.is_nan(), "rm": exact < 0.0, "rp": exact > 0.0}[self.rounding]
+            is_tiny = outward.select(abs(exact) <= least - step, abs(exact) < least)
+        return is_tiny.select(exact * 0.0, exact)
 
 
 def arithmetic_of(op: Operation, *, rounds: bool = True) -> Arithmetic:

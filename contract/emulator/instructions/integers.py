@@ -1,7 +1,7 @@
 """Integer arithmetic."""
 
 from ..codegen.operation import Operation
-from ..llvm.values import BOOL, S32, S64, U32, Type, Value, pack, unpack
+from ..llvm.ir import BOOL, S32, S64, U32, Type, Value, pack, unpack
 from ..runtime.state import Thread
 from .table import INTEGERS, instruction
 

@@ -6,10 +6,9 @@ from ..addresses import SHARED, generic_base
 from ..codegen.access import address_of, describe, state_space
 from ..codegen.operation import Operation
 from ..codegen.thread import StopEntry
-from ..llvm.builder import Routine
+from ..llvm.ir import U32, Routine, Value
 from ..llvm.native import routine
-from ..llvm.values import U32, Value
-from ..ptx.batches import MAX_BATCH
+from ..ptx.runtime_passes import MAX_BATCH
 from ..ptx.syntax import Immediate, Operand
 from ..runtime import collectives
 from ..runtime.state import ALL_LANES, READS, WHOLE_WARP, WRITES

@@ -3,13 +3,12 @@
 from ..addresses import GLOBAL, SHARED, generic_base
 from ..codegen.access import address_of, describe, pointer_to, stage, state_space
 from ..codegen.operation import Operation
-from ..llvm.values import BOOL, S64, U32, U64, Type, Value
+from ..llvm.ir import BOOL, S64, U32, U64, Type, Value
 from ..ptx.syntax import Immediate, Negated, Operand, Register
-from ..runtime.copies import issue_copy, wait_for_copies
-from ..runtime.handovers import check_read, note_signal, note_write
-from ..runtime.races import acquire, publish
+from ..runtime.async_copies import issue_copy, wait_for_copies
+from ..runtime.global_races import check_read, note_signal, note_write, watch_update
+from ..runtime.shared_races import acquire, publish
 from ..runtime.state import READS, STRONG, WRITES, Thread
-from ..runtime.updates import watch_update
 from .table import instruction
 
 SCOPES = ("cta", "cluster", "gpu", "sys")

@@ -4,12 +4,11 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from ..codegen.operation import Operation
-from ..codegen.special import special_register
-from ..codegen.thread import StopEntry
+from ..codegen.thread import StopEntry, special_register
+from ..llvm.ir import BOOL, S32, U32, U64, Value, unpack
 from ..llvm.native import routine
-from ..llvm.values import BOOL, S32, U32, U64, Value, unpack
 from ..runtime import collectives
-from ..runtime.races import sync_lanes
+from ..runtime.shared_races import sync_lanes
 from ..runtime.state import CONVERGED, MASKED
 from .table import instruction
 

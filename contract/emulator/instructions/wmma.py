@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 from ..codegen.access import address_of, checked_pointer, state_space
 from ..codegen.operation import Operation
-from ..codegen.special import special_register
-from ..llvm.values import S32, S64, Type, Value, pack, unpack
+from ..codegen.thread import special_register
+from ..llvm.ir import S32, S64, Type, Value, pack, unpack
 from ..runtime.state import READS, WRITES
 from ..runtime.tensor_core import ELEMENT_BITS, Product
 from .matrix import multiply_tiles, words

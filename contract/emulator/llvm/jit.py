@@ -10,17 +10,17 @@ from pathlib import Path
 import llvmlite
 import llvmlite.binding as llvm
 
-from .builder import Routine, Unit
+from .ir import Routine, Unit
 
 Cache = Callable[[str, Callable[[], bytes]], bytes]
 """Gives what it has under a key, or else makes and keeps it."""
 
 _lock = threading.RLock()  # LLVM's target machines and the table of routines are shared
 _library_numbers = itertools.count()
-_routines: dict[str, "Library"] = {}
+_routines: dict[str, "LoadedCode"] = {}
 
 
-class Library:
+class LoadedCode:
     """One loaded function. Its code is unloaded with this object."""
 
     def __init__(self, object_code: bytes, name: str, imports: dict[str, int]) -> None:
@@ -41,16 +41,16 @@ def load_routine(routine: Routine, store: Cache | None) -> int:
 
     with _lock:
         if routine.name not in _routines:
-            _routines[routine.name] = Library(_cached(routine.name, build, store), routine.name, {})
+            _routines[routine.name] = LoadedCode(_cached(routine.name, build, store), routine.name, {})
         return _routines[routine.name].address
 
 
-def load_kernel(unit: Unit, name: str, store: Cache | None) -> Library:
+def load_kernel(unit: Unit, name: str, store: Cache | None) -> LoadedCode:
     """The function of that name. NVRTC has optimised the kernel already, so few passes run."""
     text = str(unit)
     with _lock:
         imports = {symbol: load_routine(routine, store) for symbol, routine in unit.imports.items()}
-        return Library(_cached(text, lambda: _compile(text, thorough=False), store), name, imports)
+        return LoadedCode(_cached(text, lambda: _compile(text, thorough=False), store), name, imports)
 
 
 @cache

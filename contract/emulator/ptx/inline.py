@@ -2,8 +2,8 @@
 
 from dataclasses import replace
 
-from .statements import parse_body
-from .syntax import Address, Body, Function, Group, Instruction, Label, Module, Name, Operand, Variable
+from .parser import parse_body
+from .syntax import Address, Body, Group, Instruction, Label, Name, Operand, PtxFunction, PtxModule, PtxVariable
 
 MAX_INSTRUCTIONS = 200_000
 
@@ -11,7 +11,7 @@ MAX_INSTRUCTIONS = 200_000
 _SYSTEM_CALLS = {"vprintf": "printf", "__assertfail": "assertfail"}
 
 
-def flatten(module: Module, entry: Function) -> Body:
+def flatten(module: PtxModule, entry: PtxFunction) -> Body:
     body: Body = []
     parameters = {parameter.name: parameter for parameter in entry.parameters}
     for statement in parse_body(module, entry, parameters, None):
@@ -19,7 +19,7 @@ def flatten(module: Module, entry: Function) -> Body:
     return body
 
 
-def _append(module: Module, statement: Instruction | Label, body: Body, callers: tuple[str, ...]) -> None:
+def _append(module: PtxModule, statement: Instruction | Label, body: Body, callers: tuple[str, ...]) -> None:
     if isinstance(statement, Label) or statement.name != "call":
         body.append(statement)
         return
@@ -60,7 +60,7 @@ def _call_parts(call: Instruction) -> tuple[tuple[Operand, ...], str, tuple[Oper
     arguments = operands[1] if len(operands) > 1 else Group(())
     if not isinstance(results, Group) or not isinstance(arguments, Group):
         raise call.unsupported("its arguments are not a list")
-    if not all(isinstance(item, Variable) for item in (*results.items, *arguments.items)):
+    if not all(isinstance(item, PtxVariable) for item in (*results.items, *arguments.items)):
         raise call.unsupported("arguments and results must be passed in .param variables")
     return results.items, operands[0].text, arguments.items
 

@@ -28,7 +28,7 @@ class Register:
 
 
 @dataclass(frozen=True, eq=False)
-class Variable:
+class PtxVariable:
     name: str
     space: str
     size: int
@@ -75,11 +75,11 @@ class Group:
     items: tuple["Operand", ...]
 
 
-Operand = Register | Variable | Label | Immediate | Name | Address | Negated | Group
+Operand = Register | PtxVariable | Label | Immediate | Name | Address | Negated | Group
 
 
 @dataclass(frozen=True)
-class Location:
+class PtxLocation:
     ptx_line: int
     source: str | None = None  # the user's own "file:line"
 
@@ -96,7 +96,7 @@ class Instruction:
     name: str
     modifiers: tuple[str, ...]
     operands: tuple[Operand, ...]
-    location: Location
+    location: PtxLocation
     guard: Operand | None = None
 
     @property
@@ -137,20 +137,20 @@ def registers_in(operand: Operand | None) -> Iterator[Register]:
 
 
 @dataclass(frozen=True)
-class Function:
+class PtxFunction:
     """An entry or device function. Its body stays text until a kernel needs it."""
 
     name: str
     is_entry: bool
-    results: tuple[Variable, ...]
-    parameters: tuple[Variable, ...]
+    results: tuple[PtxVariable, ...]
+    parameters: tuple[PtxVariable, ...]
     directives: str
     body: str
     first_line: int
 
 
 @dataclass
-class Module:
-    functions: dict[str, Function] = field(default_factory=dict)
-    variables: dict[str, Variable] = field(default_factory=dict)
+class PtxModule:
+    functions: dict[str, PtxFunction] = field(default_factory=dict)
+    variables: dict[str, PtxVariable] = field(default_factory=dict)
     files: dict[int, str] = field(default_factory=dict)

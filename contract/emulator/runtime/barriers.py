@@ -1,8 +1,8 @@
 """A block's 16 barriers. As on the GPU they count whole warps, and a warp that has exited is not waited for."""
 
-from ..llvm.primitives import count_bits, lowest_bit
-from .races import merge_clocks, tick
-from .state import BARRIERS, LANES, Barrier, Block, Warp
+from ..llvm.native import count_bits, lowest_bit
+from .shared_races import merge_clocks, tick
+from .state import BARRIERS, LANES, Barrier, ThreadBlock, Warp
 
 SYNC, ARRIVE, REDUCE = range(3)
 COUNT_SHIFT = 4  # a key holds the barrier's number, and above it the thread count
@@ -30,7 +30,7 @@ def arrive(warp: Warp, operands: int, variant: int) -> None:
     release_barriers(block)
 
 
-def release_barriers(block: Block) -> None:
+def release_barriers(block: ThreadBlock) -> None:
     busy = block.busy_barriers
     while busy:
         number = lowest_bit(busy)
@@ -45,7 +45,7 @@ def release_barriers(block: Block) -> None:
             block.busy_barriers &= ~(1 << number)
 
 
-def wake(block: Block, barrier: Barrier, everyone: bool) -> None:
+def wake(block: ThreadBlock, barrier: Barrier, everyone: bool) -> None:
     waiting = barrier.waiting
     while waiting:
         warp = block.warps[lowest_bit(waiting)]
@@ -66,7 +66,7 @@ def clear(barrier: Barrier) -> None:
     barrier.expected = barrier.arrived = barrier.waiting = barrier.votes = barrier.voters = 0
 
 
-def clear_barriers(block: Block) -> None:
+def clear_barriers(block: ThreadBlock) -> None:
     while block.busy_barriers:
         clear(block.barriers[lowest_bit(block.busy_barriers)])
         block.busy_barriers &= block.busy_barriers - 1

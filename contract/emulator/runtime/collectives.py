@@ -1,9 +1,9 @@
 """Warp instructions. Each finds its operands in the rows of the warp's exchange, and leaves its results there."""
 
-from ..llvm.primitives import copy, signed_word
-from ..llvm.records import Bytes, Words
+from ..llvm.native import copy, signed_word
+from ..llvm.structs import Bytes, Words
 from .memory import read_shared, write_shared_from
-from .races import sync_lanes
+from .shared_races import sync_lanes
 from .state import LANES, Warp, thread_at
 
 ADD, MIN, MAX, SIGNED_MIN, SIGNED_MAX, AND, OR, XOR = range(8)

@@ -1,9 +1,9 @@
 """Turns emulated addresses into host pointers. A faulty access is reported and sent to a stand-in."""
 
 from ..addresses import CONST, GLOBAL, LOCAL, PARAM, REGION_BITS, SEGMENT_BITS, SHARED
-from ..llvm.primitives import fill
-from ..llvm.records import Bytes, fields
-from .races import watch_read, watch_write
+from ..llvm.native import fill
+from ..llvm.structs import Bytes, fields
+from .shared_races import watch_read, watch_write
 from .state import (
     GENERIC,
     MISALIGNED,

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from ..llvm.primitives import call
-from ..llvm.records import Array, Bytes, Record, Words
+from ..llvm.native import call
+from ..llvm.structs import Array, Bytes, Struct, Words
 
 LANES = 32
 ALL_LANES = 0xFFFFFFFF
@@ -28,14 +28,14 @@ TRAPPED, ASSERTED, OUT_OF_STEPS, DEADLOCKED, NOT_IN_MASK, LANES_MISSING, OUT_OF_
 FAULTS_PER_KIND = 3
 
 
-class Region(Record):
+class GlobalRegion(Struct):
     start: int
     size: int
     host: int
     padding: int  # to a power of two
 
 
-class Segment(Record):
+class Segment(Struct):
     space: int
     start: int
     size: int
@@ -43,7 +43,7 @@ class Segment(Record):
     is_watched: int
 
 
-class Stop(Record):
+class Stop(Struct):
     """A reason for a thread to return to the scheduler."""
 
     kind: int
@@ -51,7 +51,7 @@ class Stop(Record):
     variant: int
 
 
-class Update(Record):
+class Update(Struct):
     """A store that changed global memory (see `updates` and `handovers`)."""
 
     target: int
@@ -59,7 +59,7 @@ class Update(Record):
     stamp: int
 
 
-class Machine(Record):
+class LaunchState(Struct):
     """One launch."""
 
     fuel: int  # steps left before the launch counts as hung
@@ -74,7 +74,7 @@ class Machine(Record):
     stray_byte: int
     shared_byte: int
     watch_shared: int
-    regions: Array[Region]
+    regions: Array[GlobalRegion]
     region_mask: int
     segments: Array[Segment]
     segment_count: int
@@ -102,7 +102,7 @@ class Machine(Record):
     handovers: Array[Update]
 
 
-class Cell(Record):
+class Cell(Struct):
     """The latest accesses to a piece of shared memory, as stamps (see `races`)."""
 
     write: int
@@ -110,7 +110,7 @@ class Cell(Record):
     other_read: int
 
 
-class Barrier(Record):
+class Barrier(Struct):
     expected: int  # warps; 0 for all that are left
     arrived: int
     waiting: int  # a mask of warps
@@ -119,14 +119,14 @@ class Barrier(Record):
     knows: Array[int]
 
 
-class Block(Record):
+class ThreadBlock(Struct):
     """Room for one resident block. It is used again when that block ends."""
 
     x: int
     y: int
     z: int
     number: int
-    machine: Machine
+    machine: LaunchState
     warps: Array[Warp]
     live_warps: int
     barriers: Array[Barrier]
@@ -138,12 +138,12 @@ class Block(Record):
     start_time: int
     barrier_time: int
     fence_time: int
-    next: Block
+    next: ThreadBlock
 
 
-class Warp(Record):
-    machine: Machine
-    block: Block
+class Warp(Struct):
+    machine: LaunchState
+    block: ThreadBlock
     index: int
     threads: int
     exchange: Words  # rows of 32 words, through which lanes pass operands and get results
@@ -162,7 +162,7 @@ class Warp(Record):
     knows: Array[int]
 
 
-class Copy(Record):
+class Copy(Struct):
     """A cp.async in flight."""
 
     low: int
@@ -172,15 +172,15 @@ class Copy(Record):
     group: int
 
 
-class Thread(Record):
+class Thread(Struct):
     """Its registers and local memory follow this record."""
 
     resume: int
     exchange: int  # this lane's column
     staged_low: int  # the value that a store is about to write
     staged_high: int
-    machine: Machine
-    block: Block
+    machine: LaunchState
+    block: ThreadBlock
     warp: Warp
     index: int
     x: int

@@ -9,10 +9,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import reduce
 
-from ..formats import BRAIN, FORMATS, HALF, SINGLE, Format, narrow, power_of_two, widen
-from ..llvm.builder import Builder, Routine, Unit
-from ..llvm.records import fields
-from ..llvm.values import F32, F64, S16, S32, S64, U8, U16, U32, U64, Type, Value
+from ..float_formats import BRAIN, FORMATS, HALF, SINGLE, FloatFormat, narrow, power_of_two, widen
+from ..llvm.ir import F32, F64, S16, S32, S64, U8, U16, U32, U64, Builder, Routine, Type, Unit, Value
+from ..llvm.structs import fields
 from .state import LANES, Warp
 
 ELEMENT_BITS = {"f16": 16, "bf16": 16, "tf32": 32, "e4m3": 8, "e5m2": 8, "s8": 8, "u8": 8}
@@ -151,19 +150,19 @@ def _bytes(product: Product, rows: Value) -> None:
     _store_fragments([narrow(x.view(F32) + y.view(F32), SINGLE) for x, y in pairs], rows, C_ROW)
 
 
-def _exponents(codes: Value, format: Format) -> Value:
+def _exponents(codes: Value, format: FloatFormat) -> Value:
     size = (codes & (format.sign - 1)).signed
     return size.eq(0).select(_ABSENT, (size >> format.fraction_bits).max(1) - format.bias)
 
 
-def _is_unusual(exponents: Value, format: Format, limit: int) -> Value:
+def _is_unusual(exponents: Value, format: FloatFormat, limit: int) -> Value:
     """Whether any number is infinite, NaN, or too large or small for the fast path."""
     outside = (exponents > min(limit, format.bias)) | ((exponents < -limit) & exponents.ne(_ABSENT))
     return outside.any()
 
 
 @dataclass(frozen=True)
-class _Operand:
+class _DecodedOperand:
     """a or b, decoded on the stack. The exponents are 16 bits each, and packed as the elements were."""
 
     values: list[Value]  # an array of f32 for each element of a word
@@ -171,7 +170,7 @@ class _Operand:
     is_unusual: Value
 
 
-def _decode(fragments: list[Value], format: Format) -> _Operand:
+def _decode(fragments: list[Value], format: FloatFormat) -> _DecodedOperand:
     if format == SINGLE:  # tf32 ignores the low bits, and fills both halves of its word
         fragments = [fragment & ~0x1FFF for fragment in fragments]
         values = [_spill(fragments)]
@@ -182,10 +181,12 @@ def _decode(fragments: list[Value], format: Format) -> _Operand:
         values = [_spill([widen(word >> shift & 0xFFFF, format) for word in fragments]) for shift in (0, 16)]
         exponents = [_exponents(word.view(U16), format) for word in fragments]
     is_unusual = reduce(Value.__or__, (_is_unusual(part, format, _ORDINARY_OPERAND) for part in exponents))
-    return _Operand(values, _spill(exponents), is_unusual)
+    return _DecodedOperand(values, _spill(exponents), is_unusual)
 
 
-def _accumulate(a_words: list[Value], b_words: list[Value], c: Value, format: Format, sum_format: Format) -> None:
+def _accumulate(
+    a_words: list[Value], b_words: list[Value], c: Value, format: FloatFormat, sum_format: FloatFormat
+) -> None:
     code: Builder = c.code
     a, b = _decode(a_words, format), _decode([_by_depth(fragment) for fragment in b_words], format)
     is_unusual = a.is_unusual | b.is_unusual

@@ -1,8 +1,8 @@
 """Runs a warp: each ready lane up to its next stop, then the warp instructions whose lanes have all arrived."""
 
-from ..llvm.primitives import call, lowest_bit
+from ..llvm.native import call, lowest_bit
 from .barriers import arrive, release_barriers
-from .races import tick
+from .shared_races import tick
 from .state import (
     ALL_LANES,
     BARRIER,

@@ -12,8 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..arrays import Array, Shape, on_device
-from ..fusion import contiguous, fused
-from ..tracing import Table
+from ..fusion import Table, contiguous, fused
 from .base import Encoded, Field, Format, Part, hex_bits, nearest_power_of_two, pick, root_mean_square, spread
 from .scalars import E2M1, E4M3, F32, U8, Exponent, Float, Scalar
 

@@ -6,8 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..arrays import Array, Shape
-from ..fusion import contiguous, fused, times
-from ..tracing import Table
+from ..fusion import Table, contiguous, fused, times
 from .base import Encoded, Field, Part, spread
 from .blocks import Bits, BlockFormat, not_neutral, pack_bits, unpack_bits
 from .scalars import E2M1, F16, GGUF_E8M0, I8, U8, Float, Scalar, look_up

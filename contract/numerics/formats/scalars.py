@@ -6,8 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from ..arrays import Array, Shape
-from ..fusion import fused
-from ..tracing import Table, primitive
+from ..fusion import Table, fused, primitive
 from .base import Encoded, Format, Part, hex_bits, nearest_power_of_two, normal
 
 

@@ -54,7 +54,7 @@ def _call(name: str, implementation: Callable[..., Any] | None, args: Any, kwarg
 
 
 @dataclass(frozen=True, eq=False)
-class View:
+class IntervalView:
     """How an interval came from another, by a step after which NumPy's arrays may share their elements."""
 
     base: "Interval"
@@ -92,13 +92,13 @@ class Interval(NDArrayOperatorsMixin):
         self._lazy = lazy
         self.keeps_nan = keeps_nan  # np.maximum or its like went into it, where CUDA's fmaxf would drop a NaN
         self.fields: Callable[[str], Interval | None] | None = None
-        self.view: View | None = None
+        self.view: IntervalView | None = None
         self._writes = [0]  # one count for an array and all of its views
         self._writes_seen = 0
 
     def as_view(self, base: "Interval", step: Callable[[Any], Any], key: Any = None) -> "Interval":
         """Ties this new interval, which is `step(base)`, to later writes on either side."""
-        self.view, self._writes, self._writes_seen = View(base, step, key), base._writes, base._writes[0]
+        self.view, self._writes, self._writes_seen = IntervalView(base, step, key), base._writes, base._writes[0]
         return self
 
     def _catch_up(self) -> None:

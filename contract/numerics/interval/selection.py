@@ -10,7 +10,7 @@ from .core import Interval, UnsupportedOperation, bounds_of_operand, implements
 
 
 @dataclass(frozen=True, eq=False)
-class Selection:
+class TopK:
     """What a reference returns for an output of ids. It stands for every choice that the scores allow."""
 
     lo: np.ndarray  # of the scores, along the last axis
@@ -47,18 +47,18 @@ class Selection:
             return np.argsort(-(self.lo[row] + self.hi[row]), kind="stable")[: self.k].tolist()
 
 
-def top_k(scores: Any, k: int, ordered: bool = False) -> Selection:
+def top_k(scores: Any, k: int, ordered: bool = False) -> TopK:
     """The ids of the k highest scores along the last axis; highest first if `ordered`. A NaN may rank anywhere."""
     if not 1 <= k <= scores.shape[-1]:
         raise ValueError(f"top_k cannot choose {k} of {scores.shape[-1]} scores")
     bounds = bounds_of_operand(scores).loose().to(np)
     anywhere = np.isnan(bounds.lo) | bounds.flags
     lo, hi = np.where(anywhere, -np.inf, bounds.lo), np.where(anywhere, np.inf, bounds.hi)
-    return Selection(lo, hi, k, ordered, (*lo.shape[:-1], k))
+    return TopK(lo, hi, k, ordered, (*lo.shape[:-1], k))
 
 
 @implements(np.argmax, method="argmax")
-def _argmax(a: Interval, axis: int | None = None, *, keepdims: bool = False) -> Selection:
+def _argmax(a: Interval, axis: int | None = None, *, keepdims: bool = False) -> TopK:
     if axis not in (-1, a.ndim - 1) and a.ndim > 1:
         raise UnsupportedOperation("np.argmax along any axis but the last")
     best = top_k(a, 1)
@@ -66,5 +66,5 @@ def _argmax(a: Interval, axis: int | None = None, *, keepdims: bool = False) -> 
 
 
 @implements(np.argmin, method="argmin")
-def _argmin(a: Interval, axis: int | None = None, *, keepdims: bool = False) -> Selection:
+def _argmin(a: Interval, axis: int | None = None, *, keepdims: bool = False) -> TopK:
     return _argmax(-a, axis, keepdims=keepdims)

@@ -7,8 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from ..arrays import Array
-from ..fusion import fused
-from ..tracing import primitive
+from ..fusion import fused, primitive
 from .arithmetic import absolute, add, divide, multiply, negative, square, subtract
 from .assumptions import assumed
 from .bounds import INF, NAN, TINY, Bounds, U, constant, down, flushed, made, result, up

@@ -3,11 +3,14 @@
 Each block has a clock that ticks whenever threads synchronise. Each cell of shared memory keeps stamps (time, site
 and thread) of its last write and of two reads. Two accesses race unless something ordered them in between: a
 barrier, a __syncwarp, or a fence followed by a volatile or atomic read.
+
+Each 16 bytes of shared memory, a granule, start as one cell. A narrower access halves the granule's cells until they
+fit it, so a wide access checks few cells even where another part of its variable is used a byte at a time. Cells of one
+width lie together, the widest first.
 """
 
-from ..llvm.primitives import lowest_bit
-from ..llvm.records import Array, Bytes
-from .cells import GRANULE, GRANULE_SHIFT, cells_at, halvings_for, make_whole
+from ..llvm.native import copy, lowest_bit
+from ..llvm.structs import Array, Bytes, size_of
 from .state import (
     ASYNC,
     LANES,
@@ -17,14 +20,55 @@ from .state import (
     SIZE_MASK,
     STRONG,
     UNWRITTEN,
-    Block,
     Cell,
+    LaunchState,
     Segment,
     Thread,
+    ThreadBlock,
     Warp,
     fault,
     thread_at,
 )
+
+GRANULE_SHIFT = 4
+GRANULE = 1 << GRANULE_SHIFT
+
+
+def granules_of(machine: LaunchState) -> int:
+    return machine.shared_bytes >> GRANULE_SHIFT if machine.watch_shared else 0
+
+
+def cell_bytes(machine: LaunchState) -> int:
+    return granules_of(machine) * (2 * GRANULE - 1) * size_of(Cell)
+
+
+def cells_at(block: ThreadBlock, place: int, halvings: int) -> Array[Cell]:
+    """From the cell of that width which holds this byte."""
+    wider = (block.machine.shared_bytes >> GRANULE_SHIFT) * ((1 << halvings) - 1)
+    return Array[Cell](block.cells[wider + (place >> GRANULE_SHIFT - halvings)].address)
+
+
+def halvings_for(block: ThreadBlock, place: int, size: int) -> int:
+    """Splits the granule as far as this access needs."""
+    before = block.halvings[place >> GRANULE_SHIFT]
+    if GRANULE >> before <= size:
+        return before
+    after = GRANULE_SHIFT - lowest_bit(size)
+    wide = cells_at(block, place & -GRANULE, before)
+    narrow = cells_at(block, place & -GRANULE, after)
+    for index in range(1 << after):
+        copy(narrow[index].address, wide[index >> after - before].address, size_of(Cell))
+    block.halvings[place >> GRANULE_SHIFT] = after
+    return after
+
+
+def make_whole(block: ThreadBlock, place: int, write: int) -> None:
+    """For a granule whose past can no longer matter."""
+    block.halvings[place >> GRANULE_SHIFT] = 0
+    cell = block.cells[place >> GRANULE_SHIFT]
+    cell.write = write
+    cell.read = cell.other_read = 0
+
 
 THREAD_MASK = 0x3FF
 WAS_STRONG = 1 << 10
@@ -34,7 +78,7 @@ OTHER_BLOCK = 1 << 13
 STAMP_SITE_SHIFT, TIME_SHIFT = 14, 30
 
 
-def tick(block: Block) -> int:
+def tick(block: ThreadBlock) -> int:
     block.clock += 1
     return block.clock
 
@@ -152,7 +196,7 @@ def watch_write(thread: Thread, segment: Segment, offset: int, access: int, valu
         cell.write = stamp | IN_FLIGHT if is_issue else stamp
 
 
-def is_settled(block: Block, cells: Array[Cell], count: int) -> bool:
+def is_settled(block: ThreadBlock, cells: Array[Cell], count: int) -> bool:
     """Whether every access to these cells was over before the last barrier, so that none can race with any to come."""
     latest = 0
     for index in range(count):

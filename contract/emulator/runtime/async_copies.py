@@ -1,8 +1,8 @@
 """cp.async. The data lands only when the thread waits for it, so that a missing wait shows."""
 
 from ..addresses import SHARED
-from ..llvm.primitives import allocate, copy, release
-from ..llvm.records import Array, Bytes, size_of
+from ..llvm.native import allocate, copy, release
+from ..llvm.structs import Array, Bytes, size_of
 from .memory import locate_global, write_shared_from
 from .state import ASYNC, READS, SIZE_MASK, SPACE_SHIFT, WRITES, Copy, Thread
 

@@ -2,11 +2,11 @@
 
 from dataclasses import dataclass
 
-from .llvm.values import F32, F64, S32, S64, U32, Value
+from .llvm.ir import F32, F64, S32, S64, U32, Value
 
 
 @dataclass(frozen=True)
-class Format:
+class FloatFormat:
     exponent_bits: int
     fraction_bits: int
     has_infinity: bool = True
@@ -37,17 +37,17 @@ class Format:
         return (self.exponent_mask if self.has_infinity else self.nan) - 1
 
 
-HALF, BRAIN, SINGLE, DOUBLE = Format(5, 10), Format(8, 7), Format(8, 23), Format(11, 52)
-TF32, E4M3, E5M2 = Format(8, 10), Format(4, 3, has_infinity=False), Format(5, 2)
+HALF, BRAIN, SINGLE, DOUBLE = FloatFormat(5, 10), FloatFormat(8, 7), FloatFormat(8, 23), FloatFormat(11, 52)
+TF32, E4M3, E5M2 = FloatFormat(8, 10), FloatFormat(4, 3, has_infinity=False), FloatFormat(5, 2)
 FORMATS = {"f16": HALF, "bf16": BRAIN, "f32": SINGLE, "f64": DOUBLE, "e4m3": E4M3, "e5m2": E5M2}
 
 
-def flush(codes: Value, format: Format) -> Value:
+def flush(codes: Value, format: FloatFormat) -> Value:
     """Subnormals become zeros of the same sign."""
     return (codes & format.exponent_mask).eq(0).select(codes & format.sign, codes)
 
 
-def widen(codes: Value, format: Format) -> Value:
+def widen(codes: Value, format: FloatFormat) -> Value:
     """The f32 of each code. A NaN keeps its payload only if the format has f32's exponent."""
     codes = codes.unsigned.to(U32)
     shift = 23 - format.fraction_bits
@@ -61,7 +61,7 @@ def widen(codes: Value, format: Format) -> Value:
     return (magnitude | ((codes ^ size) << (32 - format.bits))).view(F32)
 
 
-def narrow(number: Value, format: Format, rounding: str = "rn", saturate: bool = False) -> Value:
+def narrow(number: Value, format: FloatFormat, rounding: str = "rn", saturate: bool = False) -> Value:
     """Rounds an f32 or f64 to the format's codes, in 32-bit lanes. `saturate` keeps the result finite."""
     if number.type.bits == 32 and (format, rounding, saturate) == (BRAIN, "rn", False):
         bits = number.view(U32)

@@ -1,16 +1,53 @@
-"""Fuses multiplies into adds as ptxas does, where neither names a rounding mode.
-
-A product is fused if all its uses, seen through `neg` and `mov`, are unrounded adds or subtractions in its basic
-block. Between two products, an add takes the one with fewer uses, then its first operand. An f32 or f64 product that
-one of its uses passes over is not fused at all.
-The rule was fitted to ptxas's output, which is free to differ, so a kernel with such pairs is reported as inexact.
-"""
+"""The rewrites by which ptxas changes a kernel's bits: it expands or folds approximations, and fuses multiplies."""
 
 from collections import Counter
 from dataclasses import dataclass, field, replace
 
 from .flow import BasicBlock, live_out
-from .syntax import Instruction, Operand, Register
+from .syntax import Immediate, Instruction, Operand, Register
+
+_PURE = {"mov", "cvt", "neg", "abs", "add", "sub", "mul", "fma", "min", "max", "divisor_scale"}
+
+
+def rewrite_approximations(blocks: list[BasicBlock]) -> None:
+    """Does what ptxas does to approximate instructions before it fuses anything.
+
+    It expands a fast division into a reciprocal and a multiply, which may then be fused with an add. And where it knows
+    the argument of an approximation, it computes the correctly rounded result instead of asking the hardware.
+    """
+    for block in blocks:
+        block.instructions = [new for old in block.instructions for new in _expanded(old)]
+    writes = Counter(register for block in blocks for item in block.instructions for register in item.written())
+    constants: set[Operand] = set()
+    for block in blocks:
+        for index, item in enumerate(block.instructions):
+            is_approximate = "approx" in item.modifiers and item.name not in _PURE
+            if not (is_approximate or item.name in _PURE):
+                continue
+            if all(isinstance(source, Immediate) or source in constants for source in item.operands[1:]):
+                constants.update(register for register in item.written() if writes[register] == 1)
+                if is_approximate:
+                    block.instructions[index] = replace(item, modifiers=(*item.modifiers, "constant"))
+
+
+def _expanded(division: Instruction) -> list[Instruction]:
+    if division.opcode.replace(".ftz", "") not in ("div.approx.f32", "div.full.f32") or len(division.operands) != 3:
+        return [division]
+    result, dividend, divisor = division.operands
+    single = ("ftz", "f32") if "ftz" in division.modifiers else ("f32",)
+    steps = []
+
+    def step(name: str, modifiers: tuple[str, ...], *sources: Operand) -> Register:
+        temporary = Register(name, 32)
+        steps.append(Instruction(name, modifiers, (temporary, *sources), division.location))
+        return temporary
+
+    if division.opcode != "div.approx.ftz.f32":
+        scale = step("divisor_scale", division.modifiers, divisor)
+        dividend, divisor = (step("mul", ("rn", *single), operand, scale) for operand in (dividend, divisor))
+    reciprocal = step("rcp", ("approx", "ftz", "f32"), divisor)
+    return [*steps, replace(division, name="mul", modifiers=single, operands=(result, dividend, reciprocal))]
+
 
 _FLOATS = {"f32", "f64", "f16", "f16x2", "bf16", "bf16x2"}
 _ROUNDINGS = {"rn", "rz", "rm", "rp"}
@@ -60,6 +97,13 @@ def fusable_sums(blocks: list[BasicBlock]) -> list[Instruction]:
 
 
 def fuse(blocks: list[BasicBlock]) -> None:
+    """Fuses multiplies into adds as ptxas does, where neither names a rounding mode.
+
+    A product is fused if all its uses, seen through `neg` and `mov`, are unrounded adds or subtractions in its basic
+    block. Between two products, an add takes the one with fewer uses, then its first operand. An f32 or f64 product
+    that one of its uses passes over is not fused at all. The rule was fitted to ptxas's output, which is free to
+    differ, so a kernel with such pairs is reported as inexact.
+    """
     for block, live in live_out(blocks).items():
         replaced: dict[Instruction, list[Instruction]] = {}
         for addition, (side, term) in _choose(_trace_products(block, live)).items():

@@ -15,7 +15,7 @@ class Pointer:
         object.__setattr__(self, "address", address)
 
 
-class Record(Pointer):
+class Struct(Pointer):
     """A struct. Each annotated field takes 8 bytes, and is an int or a pointer."""
 
     def __getattr__(self, name: str) -> Any:

@@ -6,13 +6,13 @@ import re
 from . import addresses
 from .addresses import CONST, GLOBAL, LOCAL, PARAM, SHARED, SPACES
 from .codegen.thread import Listing
-from .llvm.records import size_of
+from .llvm.structs import size_of
 from .printf import format_values
 from .ptx.syntax import Instruction
-from .results import Buffer, Fault, FaultKind, Hang, Outcome, Trap
-from .runtime import races, state
-from .runtime.state import Machine, Thread
-from .variables import DYNAMIC_SHARED, Layout
+from .results import Fault, FaultKind, GlobalBuffer, Hang, LaunchResult, Trap
+from .runtime import shared_races, state
+from .runtime.state import LaunchState, Thread
+from .variables import DYNAMIC_SHARED, VariableLayout
 
 _KINDS: dict[int, FaultKind] = {
     state.OUT_OF_BOUNDS: "out of bounds",
@@ -36,16 +36,16 @@ def source_name(symbol: str) -> str:
 
 
 class Events:
-    def __init__(self, listing: Listing, layout: Layout, regions: dict[int, Buffer]) -> None:
+    def __init__(self, listing: Listing, layout: VariableLayout, regions: dict[int, GlobalBuffer]) -> None:
         self.listing, self.layout, self.regions = listing, layout, regions
         self.faults: list[Fault] = []
         self.printed: list[str] = []
         self.error: BaseException | None = None
 
-    def outcome(self, machine: Machine) -> Outcome:
+    def outcome(self, machine: LaunchState) -> LaunchResult:
         if self.error:
             raise self.error
-        return Outcome(tuple(self.faults), machine.steps, "".join(self.printed))
+        return LaunchResult(tuple(self.faults), machine.steps, "".join(self.printed))
 
     def handle(self, event: int, thread_address: int, first: int, second: int, third: int) -> int:
         """Called from native code, which an exception cannot pass through."""
@@ -95,7 +95,7 @@ class Events:
         target = self._describe(thread, access >> state.SPACE_SHIFT & 7, address % (1 << 64))
         if event == state.RACE:
             problem = self._race(thread, rival)
-            if rival & races.OTHER_BLOCK and verb == "read":
+            if rival & shared_races.OTHER_BLOCK and verb == "read":
                 problem += ", which needs __threadfence() and __syncthreads() before that block's atomic or flag"
         else:
             problem = {
@@ -110,13 +110,13 @@ class Events:
         return Fault(_KINDS[event], message, instruction.location.source)
 
     def _race(self, thread: Thread, stamp: int) -> str:
-        other = self.listing.sites[stamp >> races.STAMP_SITE_SHIFT & (state.MAX_SITES - 1)]
-        machine, index = thread.machine, stamp & races.THREAD_MASK
+        other = self.listing.sites[stamp >> shared_races.STAMP_SITE_SHIFT & (state.MAX_SITES - 1)]
+        machine, index = thread.machine, stamp & shared_races.THREAD_MASK
         rows, x = divmod(index, machine.block_x)
         who = f"thread ({x}, {rows % machine.block_y}, {rows // machine.block_y})"
-        if stamp & races.OTHER_BLOCK:
+        if stamp & shared_races.OTHER_BLOCK:
             return f"races with the write by {who} of another block ({_instruction(other)})"
-        if stamp & races.IN_FLIGHT:
+        if stamp & shared_races.IN_FLIGHT:
             return f"races with the copy by {who} ({_instruction(other)}), which has not been waited for"
         verb = "read" if other.name in ("ld", "ldmatrix") or "load" in other.modifiers else "write"
         return f"races with the {verb} by {who} ({_instruction(other)}), with no barrier between them"

@@ -1,0 +1,121 @@
+"""The rewrites that the runtime needs: where threads pause, which loads may race, and which mma run together."""
+
+from dataclasses import replace
+
+from .flow import BasicBlock, blocks_in_loops
+from .syntax import Group, Immediate, Instruction, Operand, Register, registers_in
+
+_POLLING_LOADS = {"volatile", "relaxed", "acquire", "cv"}
+
+
+def insert_pauses(blocks: list[BasicBlock]) -> None:
+    """Adds the points at which a thread lets others run, beyond barriers and warp instructions."""
+    looping = blocks_in_loops(blocks)
+    used = {register for block in blocks for instruction in block.instructions for register in instruction.read()}
+    for block in blocks:
+        rewritten = []
+        for instruction in block.instructions:
+            where, guard = instruction.location, instruction.guard
+            converge = Instruction("bar", ("warp", "sync"), (Immediate(0xFFFFFFFF),), where, guard)
+            if _is_lockstep(instruction) or (block in looping and _may_poll(instruction, used)):
+                rewritten += [Instruction("pause", (), (), where, guard), instruction]
+            elif instruction.name == "wmma" and "mma" not in instruction.modifiers:
+                # Each lane moves its own part of the tile, but the warp does so as one.
+                rewritten += [converge, instruction, converge]
+            else:
+                rewritten.append(instruction)
+        block.instructions = rewritten
+
+
+def may_await_blocks(instructions: list[Instruction]) -> bool:
+    """Whether the kernel may learn how far another block has come, from a counter or a flag in global memory."""
+    used = {register for instruction in instructions for register in instruction.read()}
+    return any(
+        (item.name == "atom" or (item.name == "ld" and not _POLLING_LOADS.isdisjoint(item.modifiers)))
+        and not any(modifier.startswith(("shared", "local")) for modifier in item.modifiers)
+        and not used.isdisjoint(item.written())
+        for item in instructions
+    )
+
+
+def _is_lockstep(instruction: Instruction) -> bool:
+    """Older code passes values through volatile shared memory, and counts on a warp's lanes keeping step."""
+    return "volatile" in instruction.modifiers and not {"global", "local"} & set(instruction.modifiers)
+
+
+def _may_poll(instruction: Instruction, used: set[Register]) -> bool:
+    """Whether a loop around this instruction may be waiting for another thread."""
+    modifiers = set(instruction.modifiers)
+    if instruction.name == "atom":
+        only_reads = instruction.operands[-1:] == (Immediate(0),)
+        return (only_reads or bool(modifiers & {"cas", "exch"})) and not used.isdisjoint(instruction.written())
+    if instruction.name == "ld":
+        return bool(modifiers & _POLLING_LOADS)
+    return instruction.name in ("nanosleep", "membar", "fence")
+
+
+_PLAIN_LOADS = {f"ld{space}.{kind}{bits}" for space in ("", ".shared") for kind in "busf" for bits in (16, 32, 64)}
+
+
+def mark_guesses(blocks: list[BasicBlock]) -> None:
+    """Marks the plain load that starts a compare-and-swap loop, so that it is not reported as racing with the swaps.
+
+    Its value is only a guess, which the swap checks. CUDA's own headers build atomics this way.
+    """
+    instructions = [instruction for block in blocks for instruction in block.instructions]
+    swaps = [item for item in instructions if item.name == "atom" and "cas" in item.modifiers]
+    expected = {register for swap in swaps for operand in swap.operands[2:3] for register in registers_in(operand)}
+    if not expected:
+        return
+    copies = [item for item in instructions if item.name == "mov"]
+    while more := {r for item in copies if not expected.isdisjoint(item.written()) for r in item.read()} - expected:
+        expected |= more
+    for block in blocks:
+        block.instructions = [_marked(instruction, expected) for instruction in block.instructions]
+
+
+def _marked(item: Instruction, expected: set[Register]) -> Instruction:
+    if item.opcode in _PLAIN_LOADS and not expected.isdisjoint(item.written()):
+        return replace(item, modifiers=("relaxed", *item.modifiers))
+    return item
+
+
+MAX_BATCH = 8
+
+
+def batch_products(blocks: list[BasicBlock]) -> None:
+    """Joins neighbouring mma instructions into one, so that the warp stops once for all of them.
+
+    A batch's first operand lists every result, and each product's a, b and c follow. A c that is the result of an
+    earlier product in the batch is replaced by that product's number.
+    """
+    for block in blocks:
+        joined: list[Instruction] = []
+        for instruction in block.instructions:
+            if joined and (batch := _extended(joined[-1], instruction)):
+                joined[-1] = batch
+            else:
+                joined.append(instruction)
+        block.instructions = joined
+
+
+def _extended(batch: Instruction, product: Instruction) -> Instruction | None:
+    if product.name != "mma" or product.opcode != batch.opcode or (batch.guard, product.guard) != (None, None):
+        return None
+    count = len(batch.operands) // 3
+    if count in (0, MAX_BATCH) or len(product.operands) != 4:
+        return None
+    results, (d, a, b, c) = batch.operands[0], product.operands
+    if not isinstance(results, Group) or not isinstance(d, Group) or len(results.items) != count * len(d.items):
+        return None
+    width = len(d.items)
+    source: Operand = c
+    for number in range(count):
+        earlier = results.items[number * width : (number + 1) * width]
+        if Group(earlier) == c:
+            source = Immediate(number)
+        elif not set(earlier).isdisjoint(registers_in(c)):
+            return None
+    if not set(results.items).isdisjoint(registers_in(Group((a, b)))):
+        return None
+    return replace(batch, operands=(Group(results.items + d.items), *batch.operands[1:], a, b, source))
