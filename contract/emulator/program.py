@@ -25,6 +25,7 @@ from .variables import DYNAMIC_SHARED, RESERVED_SHARED, ModuleVariables, aligned
 
 Dimensions = tuple[int, int, int]
 
+DEFAULT_MAX_STEPS = 2_000_000_000
 _RUN_GRID = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_int64)
 _ON_EVENT = ctypes.CFUNCTYPE(ctypes.c_int64, *[ctypes.c_int64] * 5)
 _MAX_PRINTS = 10_000
@@ -157,9 +158,6 @@ def _region_table(named: dict[int, GlobalBuffer]) -> "array[int]":
             "q", (addresses.region_start(region), memory.nbytes, memory.ctypes.data)
         )
     return table
-
-
-DEFAULT_MAX_STEPS = 2_000_000_000
 
 
 class Program:

@@ -1,18 +1,11 @@
 """Number formats, and the interval arithmetic that derives a reference's tolerance."""
 
 from .formats import FORMATS, Encoded, Format, Part, find_format, normal
-from .interval import (
-    Interval,
-    TopK,
-    UnsupportedOperation,
-    as_interval,
-    as_plain,
-    erf,
-    rounded,
-    routed_dot,
-    sigmoid,
-    top_k,
-)
+from .interval.core import Interval, UnsupportedOperation
+from .interval.elementwise import erf, rounded, sigmoid
+from .interval.inputs import as_interval, as_plain
+from .interval.products import routed_dot
+from .interval.selection import TopK, top_k
 from .rules.assumptions import assuming, check_assumptions
 from .rules.bounds import TINY
 from .verdicts import Verdict, judge

@@ -11,7 +11,8 @@ from .arrays import Array, Shape, on_device, to_host
 from .formats import Encoded, Format
 from .formats.scalars import Float, nearest, spacing
 from .fusion import count_true, fused
-from .interval import Interval, TopK
+from .interval.core import Interval
+from .interval.selection import TopK
 from .rules.bounds import INF, Bounds, constant, made
 from .rules.rounding import converted
 

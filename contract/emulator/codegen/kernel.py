@@ -14,8 +14,7 @@ from ..results import Unsupported
 from ..runtime.state import EXITED, OUT_OF_STEPS, LaunchState, Thread
 from ..variables import ModuleVariables, VariableLayout, aligned
 from .operation import Operation
-from .registers import Registers
-from .thread import Listing, ThreadCode
+from .thread import Listing, Registers, ThreadCode
 
 SYMBOL = "run_thread"
 _STEPS_PER_STOP = 8  # switching threads takes about as long as this many instructions

@@ -1,12 +1,11 @@
 """Branches, barriers, traps and the calls that the driver provides."""
 
 from ..addresses import LOCAL
-from ..codegen.access import pointer_to
-from ..codegen.operation import Operation
+from ..codegen.operation import Operation, pointer_to
 from ..codegen.thread import StopEntry
 from ..llvm.ir import BOOL, U32, U64
 from ..ptx.flow import branch_targets
-from ..runtime import barriers
+from ..runtime import warps
 from ..runtime.state import ASSERTED, BARRIER, BARRIERS, EXITED, PAUSE, READS, TRAPPED, WRITES, print_formatted
 from .table import instruction
 
@@ -75,14 +74,14 @@ def barrier(op: Operation) -> None:
     operands = op.operands[1:-1] if action == "red" else op.operands
     detail = op.read(operands[0], U32) & (BARRIERS - 1)
     if len(operands) > 1:
-        detail |= (op.read(operands[1], U32) & 0xFFF) << barriers.COUNT_SHIFT
+        detail |= (op.read(operands[1], U32) & 0xFFF) << warps.COUNT_SHIFT
     if action != "red":
-        variant = barriers.SYNC if action == "sync" else barriers.ARRIVE
+        variant = warps.SYNC if action == "sync" else warps.ARRIVE
         op.function.stop(op.instruction, StopEntry(BARRIER, variant=variant), detail)
         return
     reduction = op.choice(("popc", "and", "or"))
     op.choice(("u32" if reduction == "popc" else "pred",))
     vote = op.read(op.operands[-1], BOOL)
-    op.function.stop(op.instruction, StopEntry(BARRIER, variant=barriers.REDUCE), detail, [vote])
+    op.function.stop(op.instruction, StopEntry(BARRIER, variant=warps.REDUCE), detail, [vote])
     votes, voters = op.function.results(0, 1)
     op.result(votes if reduction == "popc" else votes.eq(voters) if reduction == "and" else votes.ne(0))

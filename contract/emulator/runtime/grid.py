@@ -5,7 +5,6 @@ Blocks run one at a time, each to its end, unless one keeps polling for the work
 
 from ..llvm.native import allocate, call, fill, lowest_bit, release
 from ..llvm.structs import Array, Bytes, Words, size_of
-from .barriers import clear_barriers
 from .shared_races import cell_bytes, granules_of, tick
 from .state import (
     BARRIERS,
@@ -21,7 +20,7 @@ from .state import (
     halt,
     thread_at,
 )
-from .warps import run_warp
+from .warps import clear_barriers, run_warp
 
 MAX_RESIDENT_THREADS = 132 * 2048  # what an H100 holds at once
 MAX_RESIDENT_BLOCKS = 132 * 32

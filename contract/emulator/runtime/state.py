@@ -52,7 +52,7 @@ class Stop(Struct):
 
 
 class Update(Struct):
-    """A store that changed global memory (see `updates` and `handovers`)."""
+    """A store that changed global memory (see `global_races`)."""
 
     target: int
     block: int
@@ -103,7 +103,7 @@ class LaunchState(Struct):
 
 
 class Cell(Struct):
-    """The latest accesses to a piece of shared memory, as stamps (see `races`)."""
+    """The latest accesses to a piece of shared memory, as stamps (see `shared_races`)."""
 
     write: int
     read: int
@@ -133,7 +133,7 @@ class ThreadBlock(Struct):
     busy_barriers: int
     shared: int
     cells: Array[Cell]
-    halvings: Bytes  # of each granule; see `cells`
+    halvings: Bytes  # of each granule; see `shared_races`
     clock: int
     start_time: int
     barrier_time: int
@@ -154,7 +154,7 @@ class Warp(Struct):
     ready: int
     waiting: int
     woken: int  # ready from the next round on
-    # Times on the block's clock (see `races`).
+    # Times on the block's clock (see `shared_races`).
     sync_time: int
     meeting_time: int
     fence_time: int

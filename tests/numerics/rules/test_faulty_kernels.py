@@ -7,7 +7,7 @@ import pytest
 
 from contract.numerics import FORMATS, as_interval, erf, rounded, sigmoid
 
-from .tools import F, assert_holds, draw, encode, fp32, interval, pairwise, products, share_wrong, store
+from ..tools import F, assert_holds, draw, encode, fp32, interval, pairwise, products, share_wrong, store
 
 pytestmark = pytest.mark.usefixtures("quiet")
 

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from .harness import cuda, launch
+from ..harness import cuda, launch
 
 PRELUDE = """#define SHARED(pointer) "r"((unsigned)__cvta_generic_to_shared(pointer))
 #define COPY(to, from) asm volatile("cp.async.ca.shared.global [%0], [%1], 4;" :: SHARED(to), "l"(from) : "memory")

@@ -7,7 +7,7 @@ import pytest
 
 from contract.numerics import FORMATS, as_interval, assuming, erf, judge, rounded, sigmoid
 
-from .tools import (
+from ..tools import (
     ORDERS,
     PATTERNS,
     F,

@@ -8,7 +8,7 @@ import pytest
 
 from contract.numerics import erf, normal, sigmoid
 
-from .tools import assert_holds, ends, interval, rng
+from ..tools import assert_holds, ends, interval, rng
 
 COUNT = 120
 U = 2.0**-24

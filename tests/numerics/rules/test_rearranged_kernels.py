@@ -5,7 +5,7 @@ import pytest
 
 from contract.numerics import as_interval, rounded
 
-from .tools import F, assert_holds, draw, ends, fp32, interval, share_wrong
+from ..tools import F, assert_holds, draw, ends, fp32, interval, share_wrong
 
 SUMS = {
     "difference": lambda x: x[:, :1] - x[:, 1:2],

@@ -5,7 +5,7 @@ import pytest
 
 from contract.numerics import UnsupportedOperation
 
-from .tools import ends, interval
+from ..tools import ends, interval
 
 VIEWS = {
     "slice": lambda x: x[:, 1:],

@@ -5,7 +5,7 @@ import pytest
 
 from contract.emulator import Hang, Trap
 
-from .harness import cuda, launch
+from ..harness import cuda, launch
 
 
 def kernel(body):

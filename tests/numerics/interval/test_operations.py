@@ -17,8 +17,8 @@ from contract.numerics import (
     routed_dot,
 )
 
-from .formulas import FORMULAS, IDS, LARGE
-from .tools import assert_holds, draw, ends, interval, rng, share_wrong
+from ..formulas import FORMULAS, IDS, LARGE
+from ..tools import assert_holds, draw, ends, interval, rng, share_wrong
 
 
 def inputs(pattern):

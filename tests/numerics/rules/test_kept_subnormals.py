@@ -4,8 +4,8 @@ import pytest
 
 from contract.numerics import as_interval, assuming
 
+from ..tools import ORDERS, F, assert_holds, draw, flush, fp32, keep, products, sequential, share_wrong
 from .test_correct_kernels import block_kernels
-from .tools import ORDERS, F, assert_holds, draw, flush, fp32, keep, products, sequential, share_wrong
 
 
 @pytest.fixture(autouse=True)

@@ -5,7 +5,7 @@ import pytest
 
 from contract.emulator import GlobalBuffer, address
 
-from .harness import cuda, launch
+from ..harness import cuda, launch
 
 MOVES = """#include <cuda_fp16.h>
 extern "C" __global__ void k(const int* x, int* y, long long from, long long to) {

@@ -9,7 +9,7 @@ import pytest
 from contract.numerics import as_interval, find_format, normal
 from contract.numerics.formats.gguf_package import TYPES
 
-from .tools import assert_holds, draw, fp32, products, rng, share_wrong, truncating
+from ..tools import assert_holds, draw, fp32, products, rng, share_wrong, truncating
 
 SHAPE = (4, 16, 512)
 every_type = pytest.mark.parametrize("name", TYPES)
