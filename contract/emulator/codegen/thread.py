@@ -1,17 +1,98 @@
-"""The function being generated: its fields, its stops, and what the launch will need to know about it."""
+"""The function being generated: its registers, fields and stops, and what the launch will need to know about it.
 
-from collections.abc import Callable, Sequence
+A PTX register that outlasts a stop lives in the thread's record, so nothing is saved or restored when threads switch.
+One that is set once is a plain LLVM value, and the rest are stack slots that LLVM promotes.
+One that only ever holds a literal needs no home at all.
+"""
+
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
-from ..llvm.builder import Builder, Routine
+from ..llvm.ir import BOOL, S64, U8, U32, Builder, Routine, Type, Value
 from ..llvm.native import routine
-from ..llvm.records import fields
-from ..llvm.values import S64, U32, Value
-from ..ptx.syntax import Instruction, Label, Operand, Register
-from ..runtime.state import EXIT, HALTED, LANES, MAX_SITES, Machine, Thread, halt
-from ..variables import Layout
-from .registers import Registers
+from ..llvm.structs import fields
+from ..ptx.flow import BasicBlock
+from ..ptx.parser import literal_bits
+from ..ptx.syntax import Immediate, Instruction, Label, Operand, Register
+from ..runtime.state import EXIT, HALTED, LANES, MAX_SITES, LaunchState, Thread, ThreadBlock, halt
+from ..variables import RESERVED_SHARED, VariableLayout
+
+
+def _literals(blocks: list[BasicBlock]) -> dict[Register, int]:
+    instructions = [instruction for block in blocks for instruction in block.instructions]
+    writes = Counter(register for instruction in instructions for register in instruction.written())
+    literals = {}
+    for item in instructions:
+        match item.opcode, item.operands:
+            case "mov.b32" | "mov.u32" | "mov.s32" | "mov.f32", (Register(bits=32) as register, Immediate() as literal):
+                if writes[register] == 1:
+                    literals[register] = literal_bits(literal, 32, item.opcode == "mov.f32")
+    return literals
+
+
+class Registers:
+    def __init__(self, code: Builder, blocks: list[BasicBlock], kept: set[Register], first_offset: int) -> None:
+        self.code = code
+        self.thread = code.parameters[0]
+        self.offsets: dict[Register, int] = {}
+        self.slots: dict[Register, Value] = {}
+        self.values: dict[Register, Value] = {}
+        self.recent: dict[Register, Value] = {}  # loads and stores that the current point always follows
+
+        set_once: dict[Register, bool] = {}  # in order of appearance, which keeps the code the same on every run
+        for block in blocks:
+            for instruction in block.instructions:
+                for register in instruction.read():
+                    set_once.setdefault(register, False)
+                for register in instruction.written():
+                    set_once[register] = register not in set_once and instruction.guard is None
+        self.end = first_offset
+        self.literals = _literals(blocks)
+        self.values.update((r, code.constant(Type("u", r.bits), bits)) for r, bits in self.literals.items())
+        for register in sorted(set_once, key=lambda register: -register.bits):
+            if register in self.literals:
+                continue
+            if register in kept:
+                self.offsets[register] = self.end
+                self.end += max(register.bits // 8, 1)
+            elif not set_once[register]:
+                self.slots[register] = code.variable(Type("u", register.bits))
+
+    def read(self, register: Register) -> Value:
+        if register in self.values:
+            return self.values[register]
+        if register not in self.recent:
+            type = Type("u", register.bits)
+            if register in self.slots:
+                self.recent[register] = self.code.load(type, self.slots[register])
+            else:
+                stored = U8 if type == BOOL else type
+                self.recent[register] = self.code.load(stored, self.thread, self.offsets[register]).to(type)
+        return self.recent[register]
+
+    def write(self, register: Register, value: Value) -> None:
+        if register in self.offsets:
+            self.code.store(value.to(U8) if register.bits == 1 else value, self.thread, self.offsets[register])
+        elif register in self.slots:
+            self.code.store(value.view(Type("u", register.bits)), self.slots[register])
+        else:
+            self.values.setdefault(register, value)  # a literal is there already
+            return
+        self.recent[register] = value
+
+    def forget(self) -> None:
+        """At a point that other paths lead to."""
+        self.recent = {}
+
+    @contextmanager
+    def conditionally(self) -> Iterator[None]:
+        before = dict(self.recent)
+        yield
+        self.recent = {register: value for register, value in before.items() if self.recent.get(register) is value}
+
 
 ROW_BYTES = 4 * LANES
 
@@ -36,7 +117,7 @@ class Listing:
 
 
 class ThreadCode:
-    def __init__(self, code: Builder, registers: Registers, layout: Layout) -> None:
+    def __init__(self, code: Builder, registers: Registers, layout: VariableLayout) -> None:
         self.code, self.registers, self.layout = code, registers, layout
         self.thread, self.machine = code.parameters
         self.listing = Listing()
@@ -50,7 +131,7 @@ class ThreadCode:
         self.leave_label = code.label()
 
     def field(self, record: type, name: str, base: Value | None = None) -> Value:
-        base = base if base is not None else self.machine if record is Machine else self.thread
+        base = base if base is not None else self.machine if record is LaunchState else self.thread
         return self.code.load(S64, base, fields(record)[name][0])
 
     def set_field(self, name: str, value: Value) -> None:
@@ -74,7 +155,7 @@ class ThreadCode:
         tables = self.listing.tables
         if name not in tables:
             tables.append(name)
-        return self.code.load(S64, self.field(Machine, "tables"), 8 * tables.index(name))
+        return self.code.load(S64, self.field(LaunchState, "tables"), 8 * tables.index(name))
 
     def leave(self, key: Value | int) -> None:
         self.code.store(self.code.constant(S64, key) if isinstance(key, int) else key, self.key)
@@ -106,3 +187,49 @@ class ThreadCode:
         """This lane's words of the exchange, after a stop."""
         column = self.field(Thread, "exchange")
         return [self.code.load(U32, column, row * ROW_BYTES) for row in rows]
+
+
+_LANE_MASKS: dict[str, Callable[[Value], Value]] = {
+    "%lanemask_eq": lambda bit: bit,
+    "%lanemask_lt": lambda bit: bit - 1,
+    "%lanemask_le": lambda bit: bit + bit - 1,
+    "%lanemask_gt": lambda bit: -(bit + bit),
+    "%lanemask_ge": lambda bit: -bit,
+}
+# An ordinary launch has no grid workspace, so a cooperative grid sync traps here as it would on the GPU.
+_CONSTANTS = {"%nwarpid": 64, "%envreg1": 0, "%envreg2": 0}
+_CLOCKS = ("%clock", "%clock64", "%globaltimer", "%globaltimer_lo")
+
+
+def special_register(function: ThreadCode, instruction: Instruction, name: str) -> Value:
+    code = function.code
+    family, _, axis = name.partition(".")
+    if axis in ("x", "y", "z"):
+        if family == "%tid":
+            return function.field(Thread, axis)
+        if family == "%ctaid":
+            return function.field(ThreadBlock, axis, function.field(Thread, "block"))
+        if family in ("%ntid", "%nctaid"):
+            return function.field(LaunchState, f"{'block' if family == '%ntid' else 'grid'}_{axis}")
+    if name == "%laneid":
+        return function.field(Thread, "index") & (LANES - 1)
+    if name in _LANE_MASKS:
+        return _LANE_MASKS[name](code.constant(S64, 1) << special_register(function, instruction, "%laneid"))
+    if name == "%dynamic_smem_size":
+        return function.field(LaunchState, "dynamic_bytes")
+    if name == "%reserved_smem_offset_1":
+        return code.constant(S64, function.layout.address_of(RESERVED_SHARED))
+    if name in _CONSTANTS:
+        return code.constant(S64, _CONSTANTS[name])
+    if name == "%warpid":
+        function.listing.inexact.setdefault("%warpid is a hardware slot on the GPU", instruction)
+        return function.field(Thread, "index") >> 5
+    if name in _CLOCKS:
+        function.listing.inexact.setdefault(f"{name} counts steps here", instruction)
+        return (
+            function.field(LaunchState, "steps")
+            + function.field(LaunchState, "max_steps")
+            - code.load(S64, function.fuel)
+        )
+    kind = "register" if name.startswith("%") else "variable, and function pointers are not supported"
+    raise instruction.unsupported(f"`{name}` is not a known {kind}")

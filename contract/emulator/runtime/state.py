@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from ..llvm.primitives import call
-from ..llvm.records import Array, Bytes, Record, Words
+from ..llvm.native import call
+from ..llvm.structs import Array, Bytes, Struct, Words
 
 LANES = 32
 ALL_LANES = 0xFFFFFFFF
@@ -28,14 +28,14 @@ TRAPPED, ASSERTED, OUT_OF_STEPS, DEADLOCKED, NOT_IN_MASK, LANES_MISSING, OUT_OF_
 FAULTS_PER_KIND = 3
 
 
-class Region(Record):
+class GlobalRegion(Struct):
     start: int
     size: int
     host: int
     padding: int  # to a power of two
 
 
-class Segment(Record):
+class Segment(Struct):
     space: int
     start: int
     size: int
@@ -43,7 +43,7 @@ class Segment(Record):
     is_watched: int
 
 
-class Stop(Record):
+class Stop(Struct):
     """A reason for a thread to return to the scheduler."""
 
     kind: int
@@ -51,15 +51,15 @@ class Stop(Record):
     variant: int
 
 
-class Update(Record):
-    """A store that changed global memory (see `updates` and `handovers`)."""
+class Update(Struct):
+    """A store that changed global memory (see `global_races`)."""
 
     target: int
     block: int
     stamp: int
 
 
-class Machine(Record):
+class LaunchState(Struct):
     """One launch."""
 
     fuel: int  # steps left before the launch counts as hung
@@ -74,7 +74,7 @@ class Machine(Record):
     stray_byte: int
     shared_byte: int
     watch_shared: int
-    regions: Array[Region]
+    regions: Array[GlobalRegion]
     region_mask: int
     segments: Array[Segment]
     segment_count: int
@@ -102,15 +102,15 @@ class Machine(Record):
     handovers: Array[Update]
 
 
-class Cell(Record):
-    """The latest accesses to a piece of shared memory, as stamps (see `races`)."""
+class Cell(Struct):
+    """The latest accesses to a piece of shared memory, as stamps (see `shared_races`)."""
 
     write: int
     read: int
     other_read: int
 
 
-class Barrier(Record):
+class Barrier(Struct):
     expected: int  # warps; 0 for all that are left
     arrived: int
     waiting: int  # a mask of warps
@@ -119,31 +119,31 @@ class Barrier(Record):
     knows: Array[int]
 
 
-class Block(Record):
+class ThreadBlock(Struct):
     """Room for one resident block. It is used again when that block ends."""
 
     x: int
     y: int
     z: int
     number: int
-    machine: Machine
+    machine: LaunchState
     warps: Array[Warp]
     live_warps: int
     barriers: Array[Barrier]
     busy_barriers: int
     shared: int
     cells: Array[Cell]
-    halvings: Bytes  # of each granule; see `cells`
+    halvings: Bytes  # of each granule; see `shared_races`
     clock: int
     start_time: int
     barrier_time: int
     fence_time: int
-    next: Block
+    next: ThreadBlock
 
 
-class Warp(Record):
-    machine: Machine
-    block: Block
+class Warp(Struct):
+    machine: LaunchState
+    block: ThreadBlock
     index: int
     threads: int
     exchange: Words  # rows of 32 words, through which lanes pass operands and get results
@@ -154,7 +154,7 @@ class Warp(Record):
     ready: int
     waiting: int
     woken: int  # ready from the next round on
-    # Times on the block's clock (see `races`).
+    # Times on the block's clock (see `shared_races`).
     sync_time: int
     meeting_time: int
     fence_time: int
@@ -162,7 +162,7 @@ class Warp(Record):
     knows: Array[int]
 
 
-class Copy(Record):
+class Copy(Struct):
     """A cp.async in flight."""
 
     low: int
@@ -172,15 +172,15 @@ class Copy(Record):
     group: int
 
 
-class Thread(Record):
+class Thread(Struct):
     """Its registers and local memory follow this record."""
 
     resume: int
     exchange: int  # this lane's column
     staged_low: int  # the value that a store is about to write
     staged_high: int
-    machine: Machine
-    block: Block
+    machine: LaunchState
+    block: ThreadBlock
     warp: Warp
     index: int
     x: int
