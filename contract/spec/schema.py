@@ -7,7 +7,6 @@ from typing import Annotated, Any, Literal, get_args
 from pydantic import BaseModel, ConfigDict, Discriminator, Field, Tag, ValidationError
 
 from contract.errors import NoVerdict, unknown
-from contract.spec import schema
 from contract.spec.document import Document, KeyPath
 
 CheckName = Literal[
@@ -194,7 +193,8 @@ class ContractFields(Fields):
 
 
 def json_schema() -> dict[str, Any]:
-    schema = ContractFields.model_json_schema()
+    # The two mean the same here, and the released schema has only the second.
+    schema = json.loads(json.dumps(ContractFields.model_json_schema()).replace('"oneOf"', '"anyOf"'))
     extras = {"title": "Kernelgate contract", "patternProperties": {"^x-": {}}}
     return {"$schema": "https://json-schema.org/draft/2020-12/schema", **schema, **extras}
 
@@ -210,7 +210,7 @@ def check_schema(document: Document) -> None:
             + ("remove the quotes" if version == "1" else "fix it, or upgrade")
         )
     try:
-        schema.ContractFields.model_validate({key: data[key] for key in data if not key.startswith("x-")})
+        ContractFields.model_validate({key: data[key] for key in data if not key.startswith("x-")})
     except ValidationError as error:
         raise _first_mistake(document, error.errors()) from None
 
@@ -222,7 +222,7 @@ def _first_mistake(document: Document, errors: Iterable[Mapping[str, Any]]) -> N
     where, kind, got = document.at(path), error["type"], error["input"]
     name = next((f"`{key}`" for key in reversed(path) if isinstance(key, str)), "the contract")
     if kind == "extra_forbidden":
-        if "a call" in error["loc"] and path[-1] in schema.LaunchFields.model_fields:
+        if "a call" in error["loc"] and path[-1] in LaunchFields.model_fields:
             return where.error(f"a `call` makes its own launches, so it takes no `{path[-1]}`; remove one of the two")
         return where.error(_unknown_key(path, got))
     if kind == "missing":
@@ -261,8 +261,8 @@ def _path_in(data: Any, location: Iterable[str | int]) -> KeyPath:
 def _unknown_key(path: KeyPath, value: Any) -> str:
     key = str(path[-1])
     model = _model_at(path[:-1])
-    fields = model.model_fields | (schema.CallFields.model_fields if model is schema.LaunchFields else {})
-    if key not in fields and key in schema.KernelFields.model_fields and len(path) != 5:
+    fields = model.model_fields | (CallFields.model_fields if model is LaunchFields else {})
+    if key not in fields and key in KernelFields.model_fields and len(path) != 5:
         return f"`{key}` is a field of a kernel and does not belong here; check its indentation"
     message = unknown("key", key, fields)
     if value is None and len(path) > 5:
@@ -270,20 +270,20 @@ def _unknown_key(path: KeyPath, value: Any) -> str:
     return message
 
 
-def _model_at(path: KeyPath) -> type[schema.Fields]:
+def _model_at(path: KeyPath) -> type[Fields]:
     match path:
         case ():
-            return schema.ContractFields
+            return ContractFields
         case ("equivalent", _):
-            return schema.EquivalentFields
+            return EquivalentFields
         case (_, _):
-            return schema.SetFields
+            return SetFields
         case (_, _, group, _):
-            return schema.ControlFields if group == "controls" else schema.KernelFields
+            return ControlFields if group == "controls" else KernelFields
         case (_, _, _, _, "dims", *_):
-            return schema.DimFields
+            return DimFields
         case (_, _, _, _, "layout", _):
-            return schema.LayoutFields
+            return LayoutFields
         case (_, _, _, _, "tolerance"):
-            return schema.ToleranceFields
-    return schema.LaunchFields
+            return ToleranceFields
+    return LaunchFields

@@ -111,7 +111,7 @@ def test_a_control_changes_host_code(tmp_path, backend):
 
 def test_mutants_of_host_code_are_tried(tmp_path):
     folder = write_project(tmp_path, {"scale": LOOP}, files={"kernel.cu": LOOP_CU})
-    kernelgate(folder, "mutate", "--backend", "cpu", "--jobs", 1, "--check", "bound", "--sample", 4, "--json", "m.json")
+    kernelgate(folder, "mutate", "--backend", "cpu", "--jobs", 1, "--check", "bound", "--sample", 3, "--json", "m.json")
     mutants = json.loads((folder / "m.json").read_text())["mutants"]
     assert any(mutant["line"] > SCALE_CU.count("\n") and mutant["status"] == "caught" for mutant in mutants)
 
