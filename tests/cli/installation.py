@@ -12,7 +12,14 @@ from pathlib import Path
 
 from tests.support import ROOT, Ran
 
-PROJECT_FILES = ("pyproject.toml", "README.md", ".gitignore", "contract.yaml", "examples/github-workflow.yml")
+PROJECT_FILES = (
+    "pyproject.toml",
+    "README.md",
+    "LICENSE",
+    ".gitignore",
+    "contract.yaml",
+    "examples/github-workflow.yml",
+)
 PROJECT_FOLDERS = ("contract", "kernels", "references", "controls")
 
 
