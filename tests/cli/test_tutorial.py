@@ -1,4 +1,4 @@
-"""Follows docs/tutorial.md with the installed wheel."""
+"""Follows the guides docs/tutorial.md and docs/pytorch.md with the installed wheel."""
 
 import re
 
@@ -6,7 +6,8 @@ import pytest
 
 from tests.support import ROOT, needs_nvcc
 
-BLOCK = re.compile(r"^```(\w+)(?: (file|append)=(\S+))?\n(.*?)^```$", re.S | re.M)
+# A comment names the file to save, since MkDocs takes nothing but the language after a fence.
+BLOCK = re.compile(r"^(?:<!-- (file|append): (\S+) -->\n)?```(\w+)\n(.*?)^```$", re.S | re.M)
 
 
 def shows(shown, output):
@@ -25,17 +26,28 @@ def test_only_marked_text_may_be_left_out(shown, is_match):
     assert shows(shown, "a b\nc\nd\n") == is_match
 
 
-@needs_nvcc
-def test_each_command_prints_what_the_tutorial_shows(installed, tmp_path):
-    for language, mode, name, text in BLOCK.findall((ROOT / "docs" / "tutorial.md").read_text()):
+def follow(page, installed, folder):
+    for mode, name, language, text in BLOCK.findall((ROOT / "docs" / page).read_text()):
         if mode:
-            with (tmp_path / name).open("a" if mode == "append" else "w") as file:
+            with (folder / name).open("a" if mode == "append" else "w") as file:
                 file.write(text)
             continue
         assert language == "console", f"this block is neither saved nor run:\n{text}"
         for step in re.split(r"^\$ ", text, flags=re.M)[1:]:
             command, _, shown = step.partition("\n")
-            ran = installed.shell(command, tmp_path)
+            ran = installed.shell(command, folder)
             assert ran.code == 0 and shows(shown, ran.stdout), f"$ {command}\n{ran}"
+
+
+@needs_nvcc
+def test_each_command_prints_what_the_tutorial_shows(installed, tmp_path):
+    follow("tutorial.md", installed, tmp_path)
     copied = tmp_path / ".github" / "workflows" / "kernelgate.yml"
     assert copied.read_text() == (ROOT / "examples" / "github-workflow.yml").read_text()
+
+
+@needs_nvcc
+@pytest.mark.long
+def test_each_command_prints_what_the_pytorch_guide_shows(installed, tmp_path):
+    pytest.importorskip("torch")
+    follow("pytorch.md", installed, tmp_path)
