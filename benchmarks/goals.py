@@ -1,4 +1,4 @@
-"""Measures the speed goals of docs/performance.md, and prints them as its table.
+"""Measures the figures of docs/performance.md, and prints each beside its goal.
 
     python benchmarks/goals.py [kernels] [case] [rows] [gpu-set] [gpu-suite] [cpu-set] [many-kernels]
 

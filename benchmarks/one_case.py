@@ -10,9 +10,8 @@ from figures import PEER_CONTRACT, Figure
 from contract.cases.case import Case, Origin, buffer_bytes
 from contract.devices.machine import choose_machine
 from contract.gates.checks import CHECKS
-from contract.gates.examine import examine
 from contract.gates.harness import Harness, WorkerState
-from contract.gates.tasks import Job
+from contract.gates.jobs import Job, examine
 from contract.runner.worker import open_device
 from contract.spec.load import load_contract
 

@@ -29,7 +29,7 @@ jobs:
       - name: Install Kernelgate
         run: |
           python -m venv "$RUNNER_TEMP/venv"
-          "$RUNNER_TEMP/venv/bin/pip" install "kernelgate @ ${KERNELGATE_URL:?set this repository variable}"
+          "$RUNNER_TEMP/venv/bin/pip" install "kernelgate[host] @ ${KERNELGATE_URL:?set this repository variable}"
       - name: Check the contract
         run: >-
           "$RUNNER_TEMP/venv/bin/kernelgate" run --contract "$CONTRACT" --backend cpu
@@ -51,7 +51,7 @@ jobs:
     runs-on: ${{ vars.KERNELGATE_GPU_RUNNER }}
     timeout-minutes: 60
     env:
-      EXTRA: cuda13 # cuda12 where nvidia-smi shows CUDA 12
+      EXTRA: cuda13,host # cuda12 where nvidia-smi shows CUDA 12; host code then needs the runner's own nvcc
     steps:
       - uses: actions/checkout@v5
         with:

@@ -13,8 +13,8 @@ from contract.devices.machine import Machine
 from contract.errors import NoVerdict
 from contract.gates.checks import CHECKS
 from contract.gates.findings import Outcome, Status, repeats
+from contract.gates.jobs import Job, Query
 from contract.gates.results import CheckStatus
-from contract.gates.tasks import Job, Query
 from contract.launchers.launcher import Build
 from contract.runner.scheduler import Runner, Script, ask
 from contract.spec.model import Dims, Kernel

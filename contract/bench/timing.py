@@ -12,8 +12,8 @@ from contract.cases.case import Origin, case_of, output_bytes
 from contract.cases.inputs import Inputs
 from contract.gates.findings import Violation
 from contract.gates.harness import Harness
+from contract.gates.jobs import Query
 from contract.gates.judging import array_module, hold_to_reference, hold_to_rule
-from contract.gates.tasks import Query
 from contract.launchers.launcher import Build
 from contract.spec.model import Dims, Kernel
 

@@ -15,7 +15,7 @@ from contract.errors import NoVerdict, short_path, unknown
 from contract.gates.checklist import Checklist, KernelChecklist, Scope
 from contract.gates.checks import CHECKS
 from contract.gates.findings import Finding
-from contract.gates.tasks import Job
+from contract.gates.jobs import Job
 from contract.report.display import Display
 from contract.reproducers.archive import Reproducer, unpack
 from contract.runner.selection import Selection

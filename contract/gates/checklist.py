@@ -2,20 +2,41 @@
 
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
-from contract.cases.case import SanitizerTool
-from contract.cases.shapes import is_option, shapes_of
+from contract.cases.case import Case, SanitizerTool, distinct
+from contract.cases.shapes import Shapes, is_option, shapes_of
 from contract.devices.failures import Cause
 from contract.devices.sanitizer import find_sanitizer
 from contract.gates.checks import CHECKS
-from contract.gates.digest import DIGEST, digest_cases
 from contract.gates.findings import Finding, Outcome, Status, repeats
+from contract.gates.harness import Harness
+from contract.gates.jobs import Check, Compares, Job, Query
 from contract.gates.not_run import Why
-from contract.gates.tasks import Check, Compares, Job
 from contract.launchers.kinds import kind_of
 from contract.spec.model import Control, Kernel
 
 MAX_UNCOUNTED_CRASHES = 3
+
+
+class Fingerprints(NamedTuple):
+    """Those of the declared shapes make a kernel's digest, by which two runs or two backends are compared."""
+
+    outputs: str
+    inputs: str
+
+
+def digest_cases(shapes: Shapes) -> list[Case]:
+    cases = [*shapes.declared, *shapes.options_at_many_rows]
+    return distinct([*cases, *shapes.cancelling(cases)])
+
+
+def _fingerprints(harness: Harness) -> Fingerprints:
+    inputs = harness.inputs()
+    return Fingerprints(harness.fingerprint_of(harness.run(inputs)), harness.fingerprint_of(inputs.tensors))
+
+
+DIGEST = Query("digest", _fingerprints)
 
 
 @dataclass(frozen=True)

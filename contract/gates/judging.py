@@ -11,9 +11,9 @@ import numpy as np
 from contract.cases.batch import Tensors
 from contract.cases.inputs import Inputs
 from contract.errors import NoVerdict
+from contract.gates.comparing import describe_pattern, draw_picture, element_name, first_index
 from contract.gates.findings import Violation
 from contract.gates.not_run import NotRun, Why
-from contract.gates.wrong_elements import describe_pattern, draw_picture, element_name, first_index
 from contract.numerics import Encoded, UnsupportedOperation, as_interval, as_plain, assuming, judge
 from contract.numerics.arrays import module_of
 from contract.spec.functions import Function, user_traceback

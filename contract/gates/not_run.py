@@ -9,7 +9,7 @@ class Why(StrEnum):
     NO_SANITIZER = "compute-sanitizer is not installed"
     NOT_REPEATABLE = "they compare bytes, and `repeat` does not hold"
     AFTER_A_HANG = "the kernel hung in an earlier case"
-    # Found in any check: see examine.py.
+    # Found in any check: see jobs.py.
     BACKEND = "this backend cannot run the kernel"
     KERNEL_IS_ON_HOST = "they need the kernel to be on a GPU"
     BUFFERS_TOO_LARGE = "their buffers do not fit in memory here"

@@ -8,13 +8,12 @@ from collections.abc import Callable, Mapping
 
 from contract.cases.shapes import is_option
 from contract.devices.failures import Cause
-from contract.gates.checklist import Checklist, ControlChecklist, KernelChecklist, not_run
+from contract.gates.checklist import DIGEST, Checklist, ControlChecklist, Fingerprints, KernelChecklist, not_run
 from contract.gates.checks import CHECKS
-from contract.gates.digest import DIGEST, Fingerprints
 from contract.gates.findings import Evidence, Finding, Status
+from contract.gates.jobs import Compares
 from contract.gates.not_run import Why
 from contract.gates.results import CheckStatus, ControlResult, ControlStatus, Failure, KernelResult
-from contract.gates.tasks import Compares
 from contract.spec.files import files_of
 from contract.spec.model import Kernel, Params
 

@@ -16,8 +16,8 @@ from contract.devices.sanitizer import find_sanitizer
 from contract.errors import NoVerdict, short_path
 from contract.gates.checklist import Scope
 from contract.gates.findings import Status
+from contract.gates.jobs import Query
 from contract.gates.results import Report
-from contract.gates.tasks import Query
 from contract.mutation.mutants import Listed, Mutant, list_mutants, sampled
 from contract.mutation.trial import CODE, USUAL_TEST_RESULTS, Baseline, MutantResult, try_mutant
 from contract.report import text

@@ -18,8 +18,8 @@ from contract.gates.checklist import Scope, sanitized
 from contract.gates.checks import CHECKS
 from contract.gates.findings import Finding, Outcome, Status, repeats
 from contract.gates.harness import Harness
+from contract.gates.jobs import Job, Query
 from contract.gates.judging import plain_results
-from contract.gates.tasks import Job, Query
 from contract.mutation.mutants import Mutant
 from contract.runner.scheduler import Script, ask
 from contract.spec.model import Kernel

@@ -18,8 +18,8 @@ from contract.gates.checklist import KernelChecklist
 from contract.gates.checks import CHECKS
 from contract.gates.findings import Finding
 from contract.gates.harness import Harness
+from contract.gates.jobs import Job, Query
 from contract.gates.results import Failure, KernelResult
-from contract.gates.tasks import Job, Query
 from contract.reproducers.archive import pack
 from contract.runner.scheduler import Runner, Script, ask
 from contract.spec.model import Kernel

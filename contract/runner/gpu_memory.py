@@ -3,8 +3,8 @@
 import math
 
 from contract.cases.case import Origin, buffer_bytes, output_bytes
+from contract.gates.jobs import Check, Job
 from contract.gates.judging import BLOCK_ELEMENTS_ON_GPU
-from contract.gates.tasks import Check, Job
 from contract.launchers.kinds import kind_of
 from contract.numerics.interval.lazy import MOST_PIECE_ELEMENTS
 from contract.spec.model import Kernel

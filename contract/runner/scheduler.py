@@ -12,7 +12,7 @@ from contract.devices.machine import Machine
 from contract.errors import NoVerdict
 from contract.gates.checklist import Checklist
 from contract.gates.findings import Answer, Outcome, Status
-from contract.gates.tasks import Job, Query
+from contract.gates.jobs import Job, Query
 from contract.runner.gpu_memory import bytes_needed, is_oversized
 from contract.runner.worker_pool import WorkerPool
 from contract.spec.model import Kernel

@@ -13,8 +13,8 @@ from typing import Any
 from contract.devices.device import Device
 from contract.devices.machine import Machine
 from contract.errors import NoVerdict
-from contract.gates.examine import examine
 from contract.gates.harness import WorkerState
+from contract.gates.jobs import examine
 from contract.runner.worker_process import CurrentLaunch
 from contract.spec.model import Kernel
 

@@ -9,7 +9,7 @@ from multiprocessing.connection import wait
 from contract.cases.case import Origin
 from contract.devices.machine import Machine
 from contract.gates.findings import Outcome
-from contract.gates.tasks import Job, Query
+from contract.gates.jobs import Job, Query
 from contract.runner.gpu_memory import ALONE, GpuMemoryBudget, bytes_needed, is_oversized
 from contract.runner.worker_process import Worker, WorkerSetup
 from contract.spec.model import Kernel

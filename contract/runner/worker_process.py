@@ -19,7 +19,7 @@ from contract.devices.failures import Cause
 from contract.devices.machine import Machine
 from contract.devices.sanitizer import Sanitizer
 from contract.gates.findings import Finding, Outcome, Status
-from contract.gates.tasks import Job
+from contract.gates.jobs import Job
 from contract.launchers.kinds import kind_of
 from contract.spec.model import Kernel
 

@@ -4,9 +4,8 @@ import pytest
 
 from contract.devices.cpu import CpuDevice
 from contract.gates.checks import CHECKS
-from contract.gates.examine import examine
 from contract.gates.harness import WorkerState
-from contract.gates.tasks import Job
+from contract.gates.jobs import Job, examine
 from contract.spec.load import load_contract
 from tests.support import write_project
 

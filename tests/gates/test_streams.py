@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.libraries.tools import require
+from tests.launchers.libraries.tools import require
 from tests.support import SCALE_CU, run, write_project
 
 ALL = ["side", "graph", "concurrent"]

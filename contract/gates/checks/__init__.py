@@ -3,7 +3,7 @@
 import importlib
 import pkgutil
 
-from contract.gates.tasks import Check
+from contract.gates.jobs import Check
 from contract.spec.schema import CHECK_NAMES
 
 GATES = {1: "reference", 2: "identity", 3: "untouched", 4: "scale"}

@@ -7,11 +7,10 @@ from contract.cases.inputs import Inputs
 from contract.cases.shapes import Shapes
 from contract.devices.device import LARGE_BYTE, NAN_BYTE, Conditions
 from contract.devices.failures import Diagnostic
-from contract.gates.comparing import filled, require_same
+from contract.gates.comparing import describe_pattern, draw_picture, element_name, filled, first_index, require_same
 from contract.gates.findings import Violation
 from contract.gates.harness import Harness
-from contract.gates.tasks import Check, Compares
-from contract.gates.wrong_elements import describe_pattern, draw_picture, element_name, first_index
+from contract.gates.jobs import Check, Compares
 from contract.numerics.arrays import to_host
 from contract.spec.tensors import buffer_name
 

@@ -11,8 +11,8 @@ from contract.compile.nvrtc import CompileFailed
 from contract.devices.failures import LaunchRefused
 from contract.gates.findings import Violation
 from contract.gates.harness import Harness
+from contract.gates.jobs import Check
 from contract.gates.not_run import NotRun, Why
-from contract.gates.tasks import Check
 from contract.launchers.kinds import kind_of
 from contract.spec.targets import base_architecture
 

@@ -8,7 +8,7 @@ from contract.cases.shapes import Shapes
 from contract.devices.device import Conditions
 from contract.gates.comparing import require_same
 from contract.gates.harness import Harness
-from contract.gates.tasks import Check, Compares, Part
+from contract.gates.jobs import Check, CheckPart, Compares
 
 
 def permute_cases(shapes: Shapes) -> list[Case]:
@@ -59,7 +59,7 @@ def same_in_any_arrangement(harness: Harness) -> bool:
     return True
 
 
-LAYOUTS = Part(
+LAYOUTS = CheckPart(
     Arrangement,
     arranged_cases,
     same_in_any_arrangement,

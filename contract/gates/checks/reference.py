@@ -15,8 +15,8 @@ from contract.errors import Refused
 from contract.gates.elementwise import is_elementwise, sweep_cases
 from contract.gates.findings import Evidence
 from contract.gates.harness import Harness
+from contract.gates.jobs import Check
 from contract.gates.judging import array_module, hold_to_reference, hold_to_rule, scalars_in_formula
-from contract.gates.tasks import Check
 from contract.numerics import TINY, Format
 from contract.spec.tensors import Tensor
 

@@ -9,7 +9,7 @@ from contract.cases.shapes import MOST_ROWS, Shapes
 from contract.errors import Refused
 from contract.gates.comparing import require_same, require_same_alone
 from contract.gates.harness import Harness
-from contract.gates.tasks import Check, Compares, Part
+from contract.gates.jobs import Check, CheckPart, Compares
 from contract.spec.model import Kernel
 
 ROWS_AT_EACH_SMALL_COUNT = 12
@@ -94,7 +94,7 @@ def live_rows_keep_their_bits(harness: Harness) -> bool:
     return bool(counts)
 
 
-PADDING = Part(
+PADDING = CheckPart(
     Padding, padded_cases, live_rows_keep_their_bits, "`live` promises that rows past the count change nothing"
 )
 ROWS = Check("rows", 2, rows_cases, rows, cost=13, compares=Compares.ONLY, parts=(PADDING,))

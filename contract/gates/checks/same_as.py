@@ -11,8 +11,8 @@ from contract.gates.comparing import require_same
 from contract.gates.elementwise import is_elementwise, sweep_cases
 from contract.gates.findings import Violation
 from contract.gates.harness import Harness
+from contract.gates.jobs import Check, Compares
 from contract.gates.judging import scalars_in_formula
-from contract.gates.tasks import Check, Compares
 from contract.spec.model import Dims, Kernel, Params
 
 

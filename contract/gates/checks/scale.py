@@ -16,9 +16,9 @@ from contract.errors import Refused
 from contract.gates.comparing import require_same, require_same_alone
 from contract.gates.findings import Violation
 from contract.gates.harness import Harness
+from contract.gates.jobs import Check, Compares
 from contract.gates.judging import array_module, hold_to_reference
 from contract.gates.not_run import NotRun, Why
-from contract.gates.tasks import Check, Compares
 from contract.spec.targets import GRID_CAP
 
 SLICE_ROUTED_ROWS = 30_011

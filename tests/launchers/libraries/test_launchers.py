@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.libraries.tools import require
+from tests.launchers.libraries.tools import require
 from tests.support import run, write_project
 
 ROWS = "f32[rows, n]"

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 from contract.numerics.formats.gguf_package import gguf_package_format
-from tests.weights.tools import complaint, modelopt, normal, save_gguf, save_safetensors
+from tests.cases.stored.tools import complaint, modelopt, normal, save_gguf, save_safetensors
 
 MATRIX = {"experts": 2, "n": 6, "k": 64}
 SOURCES = {"m.safetensors": ":norm.weight", "m.gguf": ":output.weight", "w.npy": ""}

@@ -9,7 +9,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from contract.numerics.formats.gguf_package import TYPES
-from tests.weights.tools import fp4_values, load, modelopt, normal, random_bytes, save_gguf, save_safetensors
+from tests.cases.stored.tools import fp4_values, load, modelopt, normal, random_bytes, save_gguf, save_safetensors
 
 SCALARS = {
     "f32": np.float32, "f16": np.float16, "bf16": ml_dtypes.bfloat16, "e4m3": ml_dtypes.float8_e4m3fn,

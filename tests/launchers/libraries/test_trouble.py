@@ -7,7 +7,7 @@ import pytest
 
 from contract.launchers.libraries.arrays import Library
 from contract.launchers.libraries.results import WrongResult, store_results
-from tests.libraries.tools import require
+from tests.launchers.libraries.tools import require
 from tests.support import run, write_project
 
 

@@ -3,7 +3,7 @@ import shutil
 import pytest
 
 from contract.spec.load import load_contract
-from tests.libraries.tools import require
+from tests.launchers.libraries.tools import require
 from tests.support import ROOT, run
 
 EXAMPLES = {

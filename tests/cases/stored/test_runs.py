@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
+from tests.cases.stored.tools import normal, save_safetensors
 from tests.support import BACKENDS, run, write_project
-from tests.weights.tools import normal, save_safetensors
 
 STORED = {"inputs": {"x": "f32[rows, n]", "w": "f32[n] = my model.safetensors:norm.weight"}}
 

@@ -9,7 +9,7 @@ from contract.numerics import FORMATS, as_interval, find_format, judge
 from contract.numerics.formats.blocks import CheckpointNames, SeparateScales
 from contract.numerics.formats.scalars import F16, U8
 from contract.numerics.fusion import Table
-from tests.weights.tools import complaint, load, normal, random_bytes, save_safetensors
+from tests.cases.stored.tools import complaint, load, normal, random_bytes, save_safetensors
 
 INT4 = SeparateScales(
     "int4_g64",

@@ -7,7 +7,7 @@ import yaml
 from tests.support import ROOT, kernelgate
 
 STARTER = ROOT / "contract" / "starter" / "project" / "contract.yaml"
-CONTRACTS = [ROOT / "contract.yaml", STARTER, *sorted(ROOT.glob("tests/faults/*/contract.yaml"))]
+CONTRACTS = [ROOT / "contract.yaml", STARTER, *sorted(ROOT.glob("tests/gates/faults/*/contract.yaml"))]
 
 
 @pytest.fixture(scope="module")
