@@ -8,7 +8,7 @@ from contract.spec.schema import CHECK_NAMES
 from tests.support import ROOT, kernelgate, needs_nvcc
 
 README = (ROOT / "README.md").read_text()
-EXAMPLE = ROOT / "tests" / "host" / "cases" / "refused-launch-is-ignored"
+EXAMPLE = ROOT / "tests" / "launchers" / "host" / "cases" / "refused-launch-is-ignored"
 
 
 @needs_nvcc

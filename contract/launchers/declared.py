@@ -18,16 +18,7 @@ from contract.devices.launch_limits import Launch, Triple
 from contract.devices.session import Announce, Session
 from contract.errors import Location, Refused
 from contract.launchers.arguments import View, pack_arguments, views_of
-from contract.launchers.launcher import (
-    BoundSteps,
-    Build,
-    Launcher,
-    Step,
-    Values,
-    call_python,
-    launch_scalars,
-    without_rows,
-)
+from contract.launchers.launcher import BoundSteps, Build, Launcher, Step, Values, call_python
 from contract.spec.functions import Function
 from contract.spec.model import Kernel, LaunchSpec, Steps, filled_in
 
@@ -147,8 +138,8 @@ class DeclaredLauncher(Launcher):
     ) -> tuple[list[PlannedLaunch], list[PlannedLaunch]]:
         """Those of `setup`, and those of `launch`. A launcher's `Refused` passes through."""
         kernel = self.kernel
-        offered = launch_scalars(kernel, values, arrangement) | views_of(kernel, values, arrangement)
-        setup = self._launches(kernel.setup, without_rows(kernel, offered))
+        offered = self.scalars(values, arrangement) | views_of(kernel, values, arrangement)
+        setup = self._launches(kernel.setup, self.for_setup(offered))
         launches = self._launches(kernel.launch, offered)
         self._add_entries({launch.entry: launch.where for launch in (*setup, *launches)})
         return setup, launches

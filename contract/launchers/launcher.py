@@ -103,6 +103,15 @@ class Launcher(ABC):
         arch = self.device.arch
         return next((target for target in self.kernel.targets if target[:-1] == arch and target[-1] in "af"), arch)
 
+    def scalars(self, values: Values, arrangement: Arrangement | None) -> dict[str, Any]:
+        """The dims and params, with `skip`, the live count and the strides, where `values` does not give them."""
+        usual = {name: -1 if name == "skip" else values.get(self.kernel.batch) for name in self.kernel.extra_scalars}
+        return {**usual, **stride_values(self.kernel, values, arrangement), **values}
+
+    def for_setup(self, offered: Values) -> dict[str, Any]:
+        hidden = self.kernel.batched_names
+        return {name: offered[name] for name in offered if name not in hidden}
+
     @contextlib.contextmanager
     def blaming_arguments(self, where: Location, values: Values) -> Iterator[None]:
         """A value that does not fit only at a derived shape is the kernel's fault. Anything else is the contract's."""
@@ -113,18 +122,6 @@ class Launcher(ABC):
             if self.kernel.is_control or (isinstance(error, DoesNotFit) and not is_declared):
                 raise LaunchRefused(str(error)) from None
             raise where.error(str(error)) from None
-
-
-def launch_scalars(kernel: Kernel, values: Values, arrangement: Arrangement | None) -> dict[str, Any]:
-    """The dims and params, with `skip`, the live count and the strides, where `values` does not give them."""
-    usual = {name: -1 if name == "skip" else values.get(kernel.batch) for name in kernel.extra_scalars}
-    return {**usual, **stride_values(kernel, values, arrangement), **values}
-
-
-def without_rows(kernel: Kernel, offered: Values) -> dict[str, Any]:
-    """What `setup` is given."""
-    hidden = kernel.batched_names
-    return {name: value for name, value in offered.items() if name not in hidden}
 
 
 def call_python(launcher: Function, offered: Values) -> Any:

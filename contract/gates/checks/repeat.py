@@ -1,4 +1,4 @@
-"""Gate 2, `repeat`: every run gives the same bytes, in any order of blocks, and on any stream that the contract lists."""
+"""Gate 2, `repeat`: every run gives the same bytes, in any order of blocks and on any declared stream."""
 
 import itertools
 from typing import Any

@@ -14,7 +14,7 @@ from contract.devices.session import Session
 from contract.launchers.host.calls import REQUIRE_HINT, without_stack
 from contract.launchers.host.function import HostLauncher
 from contract.launchers.host.jit import Loader
-from contract.launchers.launcher import BoundSteps, Build, Launcher, StartAgain, Values, launch_scalars
+from contract.launchers.launcher import BoundSteps, Build, Launcher, StartAgain, Values
 from contract.launchers.libraries.calling import ArrayLauncher, Caller, array_of, require_gpu_is_not_the_cause
 from contract.spec.files import files_of
 from contract.spec.functions import Function
@@ -42,7 +42,7 @@ class ExtensionLauncher(HostLauncher, ArrayLauncher):
     def bind(self, session: Session, values: Values) -> BoundSteps:
         _ = self.library  # before the extension, which needs it
         if self.kernel.source:
-            self.program.expect(launch_scalars(self.kernel, values, session.conditions.arrangement))
+            self.program.expect(self.scalars(values, session.conditions.arrangement))
             self._load_program(session)
         return ArrayLauncher.bind(self, session, values)
 

@@ -16,7 +16,7 @@ from contract.launchers.arguments import views_of
 from contract.launchers.host.calls import Stream
 from contract.launchers.host.dry_runs import dry_run_apart
 from contract.launchers.host.program import HostProgram
-from contract.launchers.launcher import BoundSteps, Build, Launcher, Step, Values, launch_scalars, without_rows
+from contract.launchers.launcher import BoundSteps, Build, Launcher, Step, Values
 from contract.spec.functions import Function
 from contract.spec.model import STREAM, CallSpec, Kernel, Steps
 from contract.spec.targets import base_architecture
@@ -35,7 +35,7 @@ class HostLauncher(Launcher):
 
     def bind(self, session: Session, values: Values) -> BoundSteps:
         kernel, arrangement = self.kernel, session.conditions.arrangement
-        offered = launch_scalars(kernel, values, arrangement) | views_of(kernel, values, arrangement)
+        offered = self.scalars(values, arrangement) | views_of(kernel, values, arrangement)
         self.program.expect(offered)
         self._load_program(session)
         session.place_buffers(kernel, values)
@@ -47,7 +47,7 @@ class HostLauncher(Launcher):
 
             return name.removeprefix("the function "), run
 
-        setup = self._bound_calls(session, kernel.setup, without_rows(kernel, offered))
+        setup = self._bound_calls(session, kernel.setup, self.for_setup(offered))
         launches = self._bound_calls(session, kernel.launch, offered)
         return BoundSteps([step(*each) for each in setup], [step(*each) for each in launches])
 

@@ -17,16 +17,7 @@ from contract.devices.failures import CannotRun, LaunchRefused, NeedsRealRun
 from contract.devices.launch_limits import Launch
 from contract.devices.session import Session
 from contract.errors import NoVerdict, Refused
-from contract.launchers.launcher import (
-    BoundSteps,
-    Build,
-    Launcher,
-    Step,
-    Values,
-    call_python,
-    launch_scalars,
-    without_rows,
-)
+from contract.launchers.launcher import BoundSteps, Build, Launcher, Step, Values, call_python
 from contract.launchers.libraries.arrays import LIBRARIES, Library
 from contract.launchers.libraries.results import WrongResult, store_results
 from contract.numerics.arrays import Array
@@ -62,7 +53,7 @@ class ArrayLauncher(Launcher):
         kernel, returned = self.kernel, list[Any]()
         self._load(session)
         arrays = self._arrays(session, values)
-        offered = launch_scalars(kernel, values, session.conditions.arrangement) | arrays
+        offered = self.scalars(values, session.conditions.arrangement) | arrays
 
         def step(name: str, call: Callable[[], Any], *, gives_outputs: bool) -> Step:
             def run() -> None:
@@ -77,7 +68,7 @@ class ArrayLauncher(Launcher):
             if returned and returned[0] is not None:
                 self._store(session, returned[0], {name: arrays[name] for name in kernel.outputs}, values)
 
-        setup = self._callers(session, kernel.setup, without_rows(kernel, offered))
+        setup = self._callers(session, kernel.setup, self.for_setup(offered))
         launches = self._callers(session, kernel.launch, offered)
         return BoundSteps(
             [step(*each, gives_outputs=False) for each in setup],
