@@ -25,7 +25,11 @@ def test_a_check_a_format_and_a_launcher_are_added_as_shown(tmp_path):
         (copy / name).write_text((copy / name).read_text().replace(old, new))
     kernel = {"params": {"noisy": True}, "scratch": {"packed": "int4_g64[n, 64]"}}
     folder = write_project(tmp_path / "project", {"scale": kernel}, files={"kernel.cu": SCALE_CU})
-    ran = run(folder, checks=["signs", "bound"], env=os.environ | {"PYTHONPATH": str(copy.parent)})
+    ran = run(
+        folder,
+        checks=["signs", "bound"],
+        env=os.environ | {"PYTHONPATH": os.pathsep.join([str(copy.parent), os.environ.get("PYTHONPATH", "")])},
+    )
     assert ran.failed("scale") == {"signs"}
     assert "`y` holds a negative zero" in ran.stdout
     assert "launching scale" in ran.stderr

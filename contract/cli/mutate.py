@@ -39,7 +39,7 @@ def mutate(
     compare_usual: Annotated[
         bool, typer.Option("--compare-usual", help="Also count what one shape with a fixed tolerance would catch.")
     ] = False,
-    json: Annotated[Path | None, typer.Option(metavar="FILE", help="Write every mutant's fate as JSON.")] = None,
+    json: Annotated[Path | None, typer.Option(metavar="FILE", help="Write every mutant's result as JSON.")] = None,
 ) -> None:
     """Plant bugs in the kernels, and report those that the contract misses.
 

@@ -175,7 +175,7 @@ def _use_of(pointer: str, body: Tokens) -> str:
     uses, start = set(), 0
     for at, token in enumerate(body.all):
         start = at if token.text in (";", "{", "}") else start
-        if token.text != pointer or body[at + 1].text == "+=":
+        if token.text != pointer or body[at + 1].text == "+=" or body[at - 1].text in (".", "->"):
             continue
         if re.search(r"\bconst\b[^=]*\*[^=]*=", " ".join(body.texts(start, at))):
             continue

@@ -2,14 +2,16 @@
 
     python examples/upstream/download.py [PACKAGE ...]
 
-It does not call pip, which would start to build a source distribution. PIP_INDEX_URL names another index.
+It uses pip's index, but not `pip download`, which would start to build a source distribution.
 """
 
 import hashlib
 import io
 import json
 import os
+import re
 import shutil
+import subprocess
 import sys
 import tarfile
 import urllib.parse
@@ -20,7 +22,6 @@ from pathlib import Path
 from typing import NamedTuple
 
 SOURCES = Path(__file__).with_name("sources")
-INDEX = os.environ.get("PIP_INDEX_URL", "https://pypi.org/simple").rstrip("/")
 
 
 class Archive(NamedTuple):
@@ -54,8 +55,16 @@ PACKAGES = {
 }
 
 
+def index_url() -> str:
+    """pip's help shows the one in force, whether it is the default or configured."""
+    usage = subprocess.check_output(
+        [sys.executable, "-m", "pip", "download", "--help"], env={**os.environ, "COLUMNS": "999"}
+    )
+    return re.findall(r"--index-url .*?\(default (\S+)\)", usage.decode())[0].rstrip("/")
+
+
 def download(package: str, archive: Archive) -> bytes:
-    page = f"{INDEX}/{package}/"
+    page = f"{index_url()}/{package}/"
     request = urllib.request.Request(page, headers={"Accept": "application/vnd.pypi.simple.v1+json"})
     with urllib.request.urlopen(request) as response:
         urls = {file["filename"]: file["url"] for file in json.load(response)["files"]}

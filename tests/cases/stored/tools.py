@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 import safetensors.numpy
 
-from contract.cases.case import Case
+from contract.cases.case import Case, Origin
 from contract.cases.inputs import InputMaker
 from contract.errors import NoVerdict
 from contract.spec.load import load_contract
@@ -68,7 +68,7 @@ def load(folder, declaration, shape, at=None, served=None):
         "dims": None,
     }
     contract = load_contract(write_project(folder, {"reader": fields}) / "contract.yaml")
-    case = Case(shape | (at or {}), {}, "edge")
+    case = Case(shape | (at or {}), {}, Origin.EDGE)
     return InputMaker(None).make(contract.sets["demo"].kernels["reader"], case).tensors["w"]
 
 
