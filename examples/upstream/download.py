@@ -57,9 +57,8 @@ PACKAGES = {
 
 def index_url() -> str:
     """pip's help shows the one in force, whether it is the default or configured."""
-    usage = subprocess.check_output(
-        [sys.executable, "-m", "pip", "download", "--help"], env={**os.environ, "COLUMNS": "999"}
-    )
+    command = [sys.executable, "-m", "pip", "download", "--help"]
+    usage = subprocess.check_output(command, env={**os.environ, "COLUMNS": "999"})
     return re.findall(r"--index-url .*?\(default (\S+)\)", usage.decode())[0].rstrip("/")
 
 

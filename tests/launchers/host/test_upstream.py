@@ -3,7 +3,7 @@
 import pytest
 import yaml
 
-from tests.support import ROOT, kernelgate, needs_nvcc
+from tests.support import ROOT, needs_nvcc, run
 
 FOLDER = ROOT / "examples" / "upstream"
 
@@ -19,8 +19,9 @@ def test_no_check_is_loosened_and_each_source_has_a_control_in_its_text():
 @pytest.mark.gpu
 @pytest.mark.skipif(not (FOLDER / "sources").exists(), reason="run examples/upstream/download.py first")
 def test_both_backends_hold_with_the_same_bits(tmp_path):
-    run = ["run", "--contract", FOLDER / "contract.yaml"]
-    assert kernelgate(tmp_path, *run, "--backend", "cuda", "--json", "gpu.json").code == 0
-    on_cpu = kernelgate(tmp_path, *run, "--backend", "cpu", "--baseline", "gpu.json")
-    assert on_cpu.code == 0
-    assert "8 bit-identical, 0 changed" in on_cpu.stdout
+    runs = [
+        run(tmp_path, "--contract", FOLDER / "contract.yaml", "--jobs", 8, backend=name) for name in ("cuda", "cpu")
+    ]
+    assert [ran.code for ran in runs] == [0, 0]
+    on_gpu, on_cpu = ([kernel["digest"] for kernel in ran.report["kernels"]] for ran in runs)
+    assert on_gpu == on_cpu and all(on_gpu)
