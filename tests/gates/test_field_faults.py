@@ -150,6 +150,9 @@ def test_the_sound_kernel_passes_and_the_faulty_one_fails(tmp_path, fault, backe
     assert ran.report, ran
     assert (ran.failed("sound"), ran.kernel("sound")["checks"][check]) == (set(), "pass"), ran
     assert check in ran.failed("faulty"), ran
+    for field, its_check in (("layout", "permute"), ("live", "rows")):
+        if field in fields and check == its_check:
+            assert f"`{field}` promises" in ran.message("faulty", check)
 
 
 def test_a_launcher_may_refuse_a_layout_cleanly(tmp_path):

@@ -75,6 +75,9 @@ class Registrations:
 
 
 class Runtime:
+    unserved = 0
+    """How many requests came while no session was being served."""
+
     def __init__(self, connection: ctypes.CDLL) -> None:
         self.heap = Heap()
         self.symbols: weakref.WeakValueDictionary[int, Registered] = weakref.WeakValueDictionary()
@@ -109,7 +112,8 @@ class Runtime:
         # A destructor may free memory at any time, and no exception may pass through one, or through dlopen.
         can_stop = request != "free" and self.loading is None
         if self._session is None and request != "free":
-            return UNKNOWN
+            Runtime.unserved += 1
+            return UNKNOWN if request == "last_error" else STOP
         try:
             if request in Heap.REQUESTS:
                 return self._noted(getattr(self.heap, request)(self._session, *arguments))

@@ -10,6 +10,7 @@ from contract.compile import nvcc
 from contract.devices.failures import CannotRun, LaunchRefused, NeedsRealRun
 from contract.devices.memory import buffer_sizes, placements, tensor_bytes_in
 from contract.devices.runtime.library import runtime
+from contract.devices.runtime.requests import Runtime
 from contract.devices.session import Session
 from contract.launchers.host.calls import REQUIRE_HINT, without_stack
 from contract.launchers.host.function import HostLauncher
@@ -150,28 +151,30 @@ class TorchLauncher(ArrayLauncher):
     def call(self, session: Session, values: Values) -> None:
         if self._extension:
             return self._extension.call(session, values)
+        unserved, extension = (
+            Runtime.unserved,
+            ExtensionLauncher(self.kernel, self.device, self.announce, self.expected),
+        )
         try:
-            return super().call(session, values)
+            super().call(session, values)
         except StartAgain:
-            self._extension = self._as_extension()
-            raise
+            self._extension = extension
         except CannotRun:
             # It may ask for a CUDA tensor first, and load its extension only then.
             if self._has_tried_extension or not nvcc.is_installed():
                 raise
-            self._has_tried_extension, trial = True, self._as_extension()
-            try:
-                trial.call(session, values)
-            except Exception:
-                session.record.seen.clear()
-            if not trial.loader.has_tried:
-                session.record.seen.clear()
+            self._has_tried_extension = True
+            with contextlib.suppress(Exception):
+                extension.call(session, values)
+            session.record.seen.clear()
+            if not extension.loader.has_tried and not session.record.launches:
                 raise
-            self._extension = trial
-            raise StartAgain from None
-
-    def _as_extension(self) -> ExtensionLauncher:
-        return ExtensionLauncher(self.kernel, self.device, self.announce, self.expected)
+            self._extension = extension
+        finally:
+            # Where another kernel's launcher has loaded the extension, this one just calls into it.
+            if self._extension or Runtime.unserved != unserved:
+                self._extension = extension
+                raise StartAgain
 
     def _load(self, session: Session) -> None:
         _ = self.library

@@ -92,15 +92,22 @@ def test_an_installed_package_loads_its_extension_after_asking_for_a_gpu(tmp_pat
         assert x.is_cuda
         return loads_inline(x, w, 4)
 
+    def asks_again(x, w):
+        return asks_first(x, w)
+
+    def never_asks(x, w):
+        return loads_inline(x, w, 4)
+
     def only_asks(x, w):
         assert x.is_cuda
         return x * w
     """
-    kernels = {name: COMMON | {"source": None, "launch": f"launch.py:{name}"} for name in ("asks_first", "only_asks")}
+    users = ("asks_first", "asks_again", "never_asks")  # the later ones find the extension loaded
+    kernels = {name: COMMON | {"source": None, "launch": f"launch.py:{name}"} for name in (*users, "only_asks")}
     ran = run(
         write_project(tmp_path / "project", kernels, files={"launch.py": launcher}), backend=backend, checks=["bound"]
     )
-    assert ran.kernel("asks_first")["checks"]["bound"] == "pass"
+    assert [ran.kernel(name)["checks"]["bound"] for name in users] == ["pass"] * 3
     assert ran.kernel("only_asks")["checks"]["bound"] == ("not run" if backend == "cpu" else "pass")
 
 
