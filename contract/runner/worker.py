@@ -6,7 +6,6 @@ import os
 import signal
 import sys
 import traceback
-from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +14,7 @@ from contract.devices.machine import Machine
 from contract.errors import NoVerdict
 from contract.gates.harness import WorkerState
 from contract.gates.jobs import examine
+from contract.processes import connection_to_parent
 from contract.runner.worker_process import CurrentLaunch
 from contract.spec.model import Kernel
 
@@ -23,9 +23,7 @@ _PR_SET_PDEATHSIG = 1
 
 def serve() -> None:
     _die_with_parent()
-    # The socket arrives as stdin, which even a wrapper such as compute-sanitizer passes on.
-    connection = Connection(os.dup(0))
-    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    connection = connection_to_parent()
     try:
         current = CurrentLaunch.received_over(connection)
         state = WorkerState(open_device(*connection.recv()), current.set)

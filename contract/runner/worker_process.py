@@ -5,9 +5,7 @@ import math
 import mmap
 import os
 import signal
-import socket
 import subprocess
-import sys
 import tempfile
 import time
 from dataclasses import dataclass, replace
@@ -21,6 +19,7 @@ from contract.devices.sanitizer import Sanitizer
 from contract.gates.findings import Finding, Outcome, Status
 from contract.gates.jobs import Job
 from contract.launchers.kinds import kind_of
+from contract.processes import exit_reason, start_server
 from contract.spec.model import Kernel
 
 _HEAD, _SIZE = 16, 1 << 14
@@ -28,8 +27,6 @@ SLOW_LAUNCH_FACTOR = 4
 """Large cases take longer, and a library may compile in its first launch."""
 OTHER_WORK_SECONDS = 1800
 """For a compile or a reference, which are not the kernel's fault."""
-
-_BOOT = "import sys; sys.path[:] = sys.argv[1:]; from contract.runner.worker import serve; serve()"
 # The workers already use every core.
 _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
 
@@ -50,7 +47,8 @@ class CurrentLaunch:
         with tempfile.TemporaryFile() as file:
             file.write(bytes(_SIZE))
             file.flush()
-            reduction.send_handle(connection, file.fileno(), pid)
+            with contextlib.suppress(ConnectionError):  # the first poll finds out why it died
+                reduction.send_handle(connection, file.fileno(), pid)
             return cls(file.fileno())
 
     @classmethod
@@ -90,19 +88,13 @@ class Worker:
         self._timeout, self.setup = timeout, setup
         self.sanitizer = Sanitizer(setup.sanitizer) if setup.sanitizer else None
         wrapper = self.sanitizer.command if self.sanitizer else []
-        ours, theirs = socket.socketpair()
-        self.connection = Connection(ours.detach())
-        with theirs:
-            # In its own session, so that Ctrl-C reaches only the parent. Whatever it prints goes to stderr,
-            # which keeps SUMMARY the last line of stdout.
-            self._process = subprocess.Popen(
-                [*wrapper, sys.executable, "-P", "-c", _BOOT, *map(os.path.abspath, sys.path)],
-                stdin=theirs.fileno(),
-                stdout=2,
-                env={**_ONE_THREAD, **os.environ, **({"CUDA_VISIBLE_DEVICES": setup.gpu} if setup.gpu else {})},
-                start_new_session=True,
-            )
-            self._current = CurrentLaunch.sent_over(self.connection, self._process.pid)
+        # In its own session, so that Ctrl-C reaches only the parent. Whatever it prints goes to stderr,
+        # which keeps SUMMARY the last line of stdout.
+        env = {**_ONE_THREAD, **os.environ, **({"CUDA_VISIBLE_DEVICES": setup.gpu} if setup.gpu else {})}
+        self._process, self.connection = start_server(
+            "contract.runner.worker", wrapper, stdout=2, env=env, start_new_session=True
+        )
+        self._current = CurrentLaunch.sent_over(self.connection, self._process.pid)
         self._send((machine, setup.launches, bool(self.sanitizer), self.sanitizer and self.sanitizer.race_log))
         self.kernel: Kernel | None = None
         self.job: Job | None = None
@@ -134,7 +126,7 @@ class Worker:
         except (EOFError, ConnectionError):
             with contextlib.suppress(subprocess.TimeoutExpired):
                 self._process.wait(5)
-            how = f"crashed its process ({_exit_reason(self._process.returncode)})"
+            how = f"crashed its process ({exit_reason(self._process.returncode)})"
             return self._ended(self._current.read()[0], Cause.CRASH, how)
         now = time.monotonic()
         launch, since = self._current.read()
@@ -185,9 +177,3 @@ class Worker:
                 f"in the reference, in the compiler, or for lack of memory. The case: {case.describe(self.kernel)}",
             )
         return Outcome(Status.FAILED, findings=(Finding(check, case, f"{launch} {what_happened}", check, cause),))
-
-
-def _exit_reason(code: int | None) -> str:
-    if code is not None and -code in signal.valid_signals():
-        return signal.strsignal(-code) or f"signal {-code}"
-    return f"exit status {code}"

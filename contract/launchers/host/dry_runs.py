@@ -5,10 +5,7 @@ in Python, must never reach a real run.
 """
 
 import os
-import signal
-import socket
 import subprocess
-import sys
 import traceback
 from collections.abc import Sequence
 from multiprocessing.connection import Connection
@@ -22,39 +19,26 @@ from contract.devices.session import Session
 from contract.errors import NoVerdict, Refused
 from contract.launchers.launcher import Launcher, Values
 from contract.memo import Memo
+from contract.processes import connection_to_parent, exit_reason, start_server
 
-_BOOT = "import sys; sys.path[:] = sys.argv[1:]; from contract.launchers.host.dry_runs import serve; serve()"
-
-
-class _Process:
-    def __init__(self) -> None:
-        ours, theirs = socket.socketpair()
-        self.connection = Connection(ours.detach())
-        with theirs:
-            self.process = subprocess.Popen(
-                [sys.executable, "-P", "-c", _BOOT, *map(os.path.abspath, sys.path)],
-                stdin=theirs.fileno(),
-                stdout=subprocess.DEVNULL,
-                env={**os.environ, "CUDA_VISIBLE_DEVICES": ""},
-            )
-
-
-_processes: dict[str, _Process] = {}
+_processes: dict[str, tuple[subprocess.Popen, Connection]] = {}
 
 
 def dry_run_apart(launcher: Launcher, values: Values, target: str | None) -> list[Launch]:
     arch, running = target or launcher.own_arch, None
     if arch not in _processes:
-        _processes[arch] = _Process()
-    apart = _processes[arch]
+        _processes[arch] = start_server(
+            __name__, stdout=subprocess.DEVNULL, env={**os.environ, "CUDA_VISIBLE_DEVICES": ""}
+        )
+    process, connection = _processes[arch]
     try:
-        apart.connection.send((type(launcher), launcher.kernel, launcher.expected, dict(values), arch, target))
-        while (message := apart.connection.recv())[0] == "running":
+        connection.send((type(launcher), launcher.kernel, launcher.expected, dict(values), arch, target))
+        while (message := connection.recv())[0] == "running":
             _, running, restarts_clock = message
             launcher.announce(running, restarts_clock=restarts_clock)
     except (EOFError, ConnectionError):
-        status = _processes.pop(arch).process.wait()
-        reason = signal.strsignal(-status) if status < 0 else f"exit status {status}"
+        del _processes[arch]
+        reason = exit_reason(process.wait())
         if running is None:
             raise NoVerdict(f"the process for the dry runs of {launcher.kernel.label} ended ({reason})") from None
         raise Crashed(f"{running} crashed its process ({reason}), with no memory behind its device pointers") from None
@@ -66,8 +50,7 @@ def dry_run_apart(launcher: Launcher, values: Values, target: str | None) -> lis
 
 
 def serve() -> None:
-    connection = Connection(os.dup(0))
-    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    connection = connection_to_parent()
     launchers: Memo[Launcher] = Memo(16, lambda launcher: 1)
 
     def announce(what: str | None, /, *, restarts_clock: bool = True) -> None:

@@ -151,10 +151,8 @@ class TorchLauncher(ArrayLauncher):
     def call(self, session: Session, values: Values) -> None:
         if self._extension:
             return self._extension.call(session, values)
-        unserved, extension = (
-            Runtime.unserved,
-            ExtensionLauncher(self.kernel, self.device, self.announce, self.expected),
-        )
+        unserved = Runtime.unserved
+        extension = ExtensionLauncher(self.kernel, self.device, self.announce, self.expected)
         try:
             super().call(session, values)
         except StartAgain:

@@ -95,7 +95,8 @@ class HostLauncher(Launcher):
             yield
 
     def _bound_calls(self, session: Session, steps: Steps, offered: Values) -> list[tuple[str, Callable[[], Any]]]:
-        offered, bound = {STREAM: Stream(session.device.current_stream()), **offered}, []
+        offered = {STREAM: Stream(session.device.current_stream()), **offered}
+        bound: list[tuple[str, Callable[[], Any]]] = []
         for call in () if isinstance(steps, Function) else steps:
             assert isinstance(call, CallSpec)
             function, args = self.program.function(call, offered), [argument(offered) for argument in call.args]
@@ -103,7 +104,7 @@ class HostLauncher(Launcher):
                 texts = [argument.text for argument in call.args]
                 run = function.bound(args, texts, lambda view: session.address(view.buffer) + view.offset)
             bound.append((f"the function {function.name}", run))
-        return list(bound)
+        return bound
 
     def _root_words(self) -> set[str]:
         """The names, beyond its `call`s, by which the launcher may reach host code."""
