@@ -1,6 +1,7 @@
 """The errors that end a run without a verdict, and the one that a launcher may raise."""
 
 import difflib
+import functools
 import os
 import re
 from collections.abc import Iterable
@@ -32,8 +33,13 @@ class Location:
 
 def short_path(path: Path | str) -> str:
     """The path from the working folder, where it lies inside it."""
-    relative = os.path.relpath(path)
-    return str(path) if relative.startswith("..") else relative
+    return _path_from(os.getcwd(), str(path))  # noqa: PTH109
+
+
+@functools.lru_cache(maxsize=1024)
+def _path_from(folder: str, path: str) -> str:
+    relative = os.path.relpath(path, folder)
+    return path if relative.startswith("..") else relative
 
 
 def printable(text: str) -> str:

@@ -12,7 +12,7 @@ PAGE = (ROOT / "docs/contributing.md").read_text()
 PACKAGE = ROOT / "contract"
 EXAMPLES = dict(re.findall(r"<!-- file: (\S+) -->\n```python\n(.*?)```", PAGE, re.S))
 TABLE_LINES = {
-    "spec/schema.py": ('"limits",', '"limits", "signs",'),
+    "spec/check_names.py": ('"limits",', '"limits", "signs",'),
     "numerics/formats/__init__.py": ("def find", "from .int4 import INT4\nFORMATS[INT4.name] = INT4\ndef find"),
     "launchers/kinds.py": ("@func", "from .noisy import NoisyLauncher\nKINDS = (NoisyLauncher, *KINDS)\n@func"),
 }

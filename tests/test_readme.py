@@ -4,7 +4,7 @@ import shlex
 import pytest
 
 import contract
-from contract.spec.schema import CHECK_NAMES
+from contract.spec.check_names import CHECK_NAMES
 from tests.support import ROOT, kernelgate, needs_nvcc
 
 README = (ROOT / "README.md").read_text()

@@ -2,6 +2,7 @@
 
 import ast
 import copy
+import functools
 import operator
 import warnings
 from collections.abc import Callable, Collection, Mapping, Sequence
@@ -45,6 +46,7 @@ _ARGUMENT_FUNCTIONS: dict[str, Callable[..., Any]] = {
     "struct": lambda *fields: fields, "i8": np.int8, "u8": np.uint8, "i16": np.int16, "u16": np.uint16,
     "i32": np.int32, "u32": np.uint32, "i64": np.int64, "u64": np.uint64, "f32": np.float32, "f64": np.float64,
 }  # fmt: skip
+_NUMBERS = (int, float)
 _CONSTANTS = {"true": True, "false": False}
 _PLAIN_NODES = (ast.BinOp, ast.UnaryOp, ast.BoolOp, ast.Compare, ast.IfExp, ast.Name, ast.Tuple, ast.List)
 _PLAIN_PARTS = (ast.Load, ast.And, ast.Or, *_BINARY, *_UNARY, *_COMPARE)
@@ -59,12 +61,14 @@ class Expression:
 
     def __call__(self, values: Mapping[str, Any]) -> Any:
         try:
-            return _evaluate(self.tree, values)
+            return _evaluator(self.tree)(values)
         except (ArithmeticError, TypeError, ValueError, AttributeError) as error:
             raise self.where.error(f"cannot evaluate `{self.text}`{self._at(values)}: {error}") from None
 
     def size(self, values: Mapping[str, Any]) -> int:
         """The value, which must be a whole number."""
+        if type(self.tree) is ast.Name and type(value := values.get(self.tree.id)) is int:  # as most dims are
+            return value
         value = self(values)
         if isinstance(value, int) or (isinstance(value, float) and value.is_integer()):
             return int(value)
@@ -185,44 +189,67 @@ def _is_allowed(node: ast.AST, argument: bool) -> bool:
     return isinstance(node, _PLAIN_NODES + _PLAIN_PARTS)
 
 
-def _evaluate(node: ast.expr | None, values: Mapping[str, Any]) -> Any:
-    def of(child: ast.expr | None) -> Any:
-        return _evaluate(child, values)
+Evaluator = Callable[[Mapping[str, Any]], Any]
 
+
+@functools.lru_cache(maxsize=1 << 14)
+def _evaluator(node: ast.expr | None) -> Evaluator:
+    """The tree is walked once, since a run works out millions of sizes."""
     match node:
-        case ast.Constant():
-            return node.value
-        case ast.Name():
-            return values[node.id] if node.id in values else _CONSTANTS[node.id]
-        case ast.NamedExpr():  # made only by `given_or`
-            return values[node.target.id] if node.target.id in values else of(node.value)
+        case ast.Constant(value=constant):
+            return lambda values: constant
+        case ast.Name(id=name):
+            return lambda values: values[name] if name in values else _CONSTANTS[name]
+        case ast.NamedExpr(target=ast.Name(id=name)):  # made only by `given_or`
+            otherwise = _evaluator(node.value)
+            return lambda values: values[name] if name in values else otherwise(values)
         case ast.BinOp():
-            left, right = of(node.left), of(node.right)
-            if not isinstance(left, int | float) or not isinstance(right, int | float):
-                raise TypeError("arithmetic needs numbers")
-            result = _BINARY[type(node.op)](left, right)
-            if isinstance(result, int) and result.bit_length() > MAX_BITS:
-                raise OverflowError("the result is too large")
-            return result
+            return _arithmetic(_BINARY[type(node.op)], _evaluator(node.left), _evaluator(node.right))
         case ast.UnaryOp():
-            return _UNARY[type(node.op)](of(node.operand))
+            return _applied(_UNARY[type(node.op)], node.operand)
         case ast.BoolOp():
-            for operand in node.values:
-                result = of(operand)
-                if bool(result) == isinstance(node.op, ast.Or):
-                    break
-            return result
+            return functools.partial(_first_that_is, isinstance(node.op, ast.Or), [*map(_evaluator, node.values)])
         case ast.Compare():
-            terms = [of(term) for term in (node.left, *node.comparators)]
-            return all(_COMPARE[type(op)](a, b) for op, a, b in zip(node.ops, terms, terms[1:], strict=False))
+            tests = [_COMPARE[type(op)] for op in node.ops]
+            return _applied(
+                lambda *terms: all(map(operator.call, tests, terms, terms[1:])), node.left, *node.comparators
+            )
         case ast.IfExp():
-            return of(node.body if of(node.test) else node.orelse)
+            test, body, orelse = map(_evaluator, (node.test, node.body, node.orelse))
+            return lambda values: (body if test(values) else orelse)(values)
         case ast.Call(func=ast.Name(id=name)):
-            return (_FUNCTIONS.get(name) or _ARGUMENT_FUNCTIONS[name])(*map(of, node.args))
+            return _applied(_FUNCTIONS.get(name) or _ARGUMENT_FUNCTIONS[name], *node.args)
         case ast.Tuple() | ast.List():
-            return tuple(map(of, node.elts))
+            return _applied(lambda *items: items, *node.elts)
         case ast.Attribute():
-            return getattr(of(node.value), node.attr)
+            return _applied(operator.attrgetter(node.attr), node.value)
         case ast.Subscript(slice=ast.Slice(lower=lower, upper=upper, step=step)):
-            return of(node.value)[of(lower) : of(upper) : of(step)]
-    return None
+            return _applied(lambda whole, *ends: whole[slice(*ends)], node.value, lower, upper, step)
+    return lambda values: None
+
+
+def _applied(function: Callable[..., Any], *nodes: ast.expr | None) -> Evaluator:
+    operands = [*map(_evaluator, nodes)]
+    return lambda values: function(*[operand(values) for operand in operands])
+
+
+def _arithmetic(operation: Callable[[Any, Any], Any], left: Evaluator, right: Evaluator) -> Evaluator:
+    def evaluate(values: Mapping[str, Any]) -> Any:
+        a, b = left(values), right(values)
+        if not isinstance(a, _NUMBERS) or not isinstance(b, _NUMBERS):
+            raise TypeError("arithmetic needs numbers")
+        result = operation(a, b)
+        if isinstance(result, int) and result.bit_length() > MAX_BITS:
+            raise OverflowError("the result is too large")
+        return result
+
+    return evaluate
+
+
+def _first_that_is(truth: bool, operands: Sequence[Evaluator], values: Mapping[str, Any]) -> Any:
+    """Or else the last."""
+    for operand in operands:
+        result = operand(values)
+        if bool(result) == truth:
+            break
+    return result

@@ -2,6 +2,7 @@
 
 import ast
 import contextlib
+import functools
 import os
 import re
 from collections.abc import Iterator, Sequence
@@ -50,12 +51,21 @@ def _extension_files(folder: Path, python: bytes) -> dict[Path, bytes]:
 
 def _imported_from(folder: Path, source: bytes) -> Iterator[Path]:
     """The modules and packages in the folder that this source imports."""
+    names = _imported_names(source)
+    if folder == bundled_suite() / "references":
+        names = [name.removeprefix("contract.references.") for name in names]
+    for top in dict.fromkeys(name.partition(".")[0] for name in names):
+        if os.path.exists(f"{folder}/{top}.py"):  # noqa: PTH110 (several times as fast)
+            yield folder / f"{top}.py"
+        if top != "contract" and os.path.isdir(f"{folder}/{top}"):  # noqa: PTH112
+            yield from sorted((folder / top).rglob("*.py"))
+
+
+@functools.lru_cache(maxsize=1024)
+def _imported_names(source: bytes) -> list[str]:
+    names: list[str] = []
     with contextlib.suppress(SyntaxError, ValueError):
         for node in ast.walk(ast.parse(source)):
-            names = [alias.name for alias in node.names] if isinstance(node, ast.Import) else []
+            names += [alias.name for alias in node.names] if isinstance(node, ast.Import) else []
             names += [node.module] if isinstance(node, ast.ImportFrom) and node.module else []
-            if folder == bundled_suite() / "references":
-                names = [name.removeprefix("contract.references.") for name in names]
-            for top in (name.partition(".")[0] for name in names):
-                yield from folder.glob(f"{top}.py")
-                yield from sorted((folder / top).rglob("*.py")) if top != "contract" else ()
+    return names

@@ -1,10 +1,12 @@
 """`file.py:name`: finding a user's Python function, loading it, and calling it with the arguments that it names."""
 
 import ast
+import contextlib
 import functools
 import hashlib
 import importlib.util
 import inspect
+import os
 import sys
 import traceback
 import warnings
@@ -32,7 +34,7 @@ class Function:
         return f"{short_path(self.file)}:{self.name}"
 
     def load(self) -> Callable[..., Any]:
-        _prefer_folder(str(self.file.parent))
+        _prefer_folder(_folder_of(self.file))
         try:
             module = _import_file(self.file)
         except (Exception, SystemExit) as error:
@@ -45,8 +47,11 @@ class Function:
 
     def wants(self, offered: Collection[str]) -> list[str]:
         """Which of the offered names the function takes."""
+        return self._taken_by(self.load(), offered)
+
+    def _taken_by(self, function: Callable[..., Any], offered: Collection[str]) -> list[str]:
         wanted = []
-        for parameter in _parameters(self.load()):
+        for parameter in _parameters(function):
             if parameter.kind is parameter.VAR_KEYWORD:
                 return list(offered)
             if parameter.name in offered:
@@ -56,7 +61,8 @@ class Function:
         return wanted
 
     def call(self, offered: Mapping[str, Any]) -> Any:
-        function, arguments = self.load(), {name: offered[name] for name in self.wants(offered)}
+        function = self.load()
+        arguments = {name: offered[name] for name in self._taken_by(function, offered)}
         with doing(Work.FUNCTION, self):
             return function(**arguments)
 
@@ -116,6 +122,11 @@ def _parameters(function: Callable[..., Any]) -> list[inspect.Parameter]:
     return list(inspect.signature(function).parameters.values())
 
 
+@functools.cache
+def _folder_of(file: Path) -> str:
+    return str(file.parent)
+
+
 def _prefer_folder(folder: str) -> None:
     """Makes `import helper` mean the helper.py in this folder, even if another user folder has one too."""
     if _user_folders[-1:] == [folder]:
@@ -124,10 +135,11 @@ def _prefer_folder(folder: str) -> None:
         if folder in entries:
             entries.remove(folder)
     sys.path.insert(0, folder)
-    for sibling in Path(folder).glob("*.py"):
-        loaded_from = getattr(sys.modules.get(sibling.stem), "__file__", None)
-        if loaded_from and str(Path(loaded_from).parent) in _user_folders:
-            del sys.modules[sibling.stem]
+    with contextlib.suppress(OSError):
+        for sibling in [name[:-3] for name in os.listdir(folder) if name.endswith(".py")]:  # noqa: PTH208
+            loaded_from = getattr(sys.modules.get(sibling), "__file__", None)
+            if loaded_from and os.path.dirname(loaded_from) in _user_folders:  # noqa: PTH120
+                del sys.modules[sibling]
     _user_folders.append(folder)
 
 

@@ -1,5 +1,6 @@
 """Where the files that a contract names are."""
 
+import functools
 import importlib.util
 import os
 from pathlib import Path
@@ -10,6 +11,7 @@ PACKAGE = Path(__file__).resolve().parent.parent
 BUNDLED_PREFIX = "kernelgate/"
 
 
+@functools.cache
 def bundled_suite() -> Path:
     """The folder of the bundled contract.yaml: inside the package when installed, beside it in a clone."""
     packaged = PACKAGE / "suite"

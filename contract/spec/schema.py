@@ -2,20 +2,13 @@
 
 import json
 from collections.abc import Iterable, Mapping
-from typing import Annotated, Any, Literal, get_args
+from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Discriminator, Field, Tag, ValidationError
 
 from contract.errors import NoVerdict, unknown
+from contract.spec.check_names import CheckName
 from contract.spec.document import Document, KeyPath
-
-CheckName = Literal[
-    "bound", "exact", "extremes", "nonfinite",
-    "race", "repeat", "rows", "permute", "same_as", "chunks",
-    "skip", "guards", "inputs", "written",
-    "over_cap", "wide", "limits",
-]  # fmt: skip
-CHECK_NAMES: tuple[str, ...] = get_args(CheckName)
 
 Scalar = bool | int | float | str
 Text = Annotated[str, Field(min_length=1, pattern=r"\S")]

@@ -1,6 +1,7 @@
 """`TYPE[dims] = values`: the declaration of one input, output or scratch buffer."""
 
 import ast
+import functools
 import math
 import re
 from collections.abc import Mapping
@@ -69,7 +70,7 @@ class Tensor:
     def __str__(self) -> str:
         return f"{self.name}: {self.type}[{', '.join(dim.text for dim in self.dims)}]"
 
-    @property
+    @functools.cached_property
     def names(self) -> frozenset[str]:
         return frozenset().union(*(dim.names for dim in self.dims))
 
@@ -88,18 +89,17 @@ class Tensor:
         return self.values.kind in ("free", "normal")
 
     def shape(self, values: Mapping[str, Any]) -> tuple[int, ...]:
-        return tuple(dim.size(values) for dim in self.dims)
+        return tuple([dim.size(values) for dim in self.dims])
 
     def entries_per_row(self, values: Mapping[str, Any]) -> int:
         """How many entries of the first axis one row owns: more than one in `[rows * slots, n]`."""
         return self.dims[0].size({**values, self.batch: 1})
 
     def total_bytes(self, values: Mapping[str, Any]) -> int:
-        return sum(self.part_bytes(values).values())
+        return _total_bytes(self.format, self.shape(values))
 
     def part_bytes(self, values: Mapping[str, Any]) -> dict[str, int]:
-        layout = self.format.layout(self.shape(values))
-        return {name: math.prod(part.shape) * part.dtype.itemsize for name, part in layout.items()}
+        return _part_bytes(self.format, self.shape(values))
 
     def problem_at(self, values: Mapping[str, Any]) -> str | None:
         shape = self.shape(values)
@@ -108,6 +108,15 @@ class Tensor:
         if shape[-1] % self.format.multiple:
             return f"the last dim of {self} is {shape[-1]}, and {self.type} needs a multiple of {self.format.multiple}"
         return None
+
+
+def _part_bytes(format: Format, shape: tuple[int, ...]) -> dict[str, int]:
+    return {name: math.prod(part.shape) * part.dtype.itemsize for name, part in format.layout(shape).items()}
+
+
+@functools.lru_cache(maxsize=4096)
+def _total_bytes(format: Format, shape: tuple[int, ...]) -> int:
+    return sum(_part_bytes(format, shape).values())
 
 
 def buffer_name(tensor: str, part: str) -> str:

@@ -13,8 +13,8 @@ from pathlib import Path
 
 import pytest
 
+from contract.spec.check_names import CHECK_NAMES
 from contract.spec.load import load_contract
-from contract.spec.schema import CHECK_NAMES
 from tests.support import BACKENDS, ROOT, kernelgate, run
 
 RECORDING = Path(__file__).with_name("gpu_digests.json")

@@ -1,10 +1,10 @@
-"""The checks. Each file here declares some, and CHECK_NAMES in spec/schema.py lists them all in their order."""
+"""The checks. Each file here declares some, and spec/check_names.py lists them all in their order."""
 
 import importlib
 import pkgutil
 
 from contract.gates.jobs import Check
-from contract.spec.schema import CHECK_NAMES
+from contract.spec.check_names import CHECK_NAMES
 
 GATES = {1: "reference", 2: "identity", 3: "untouched", 4: "scale"}
 
