@@ -19,7 +19,6 @@ from contract.runner.replacements import place_replacements
 from contract.runner.scheduler import Runner
 from contract.runner.selection import Selection, sources_fingerprint
 from contract.spec.model import Contract, Kernel
-from contract.spec.paths import bundled_suite
 
 
 @dataclass(frozen=True)
@@ -40,14 +39,6 @@ class Run:
         words += [*self.machine.options, "--seed", str(self.seed), "--case", finding.case.id]
         words += ["--sanitize"] * bool(finding.case.sanitizer)
         return f"{self.program} {shlex.join(words)}"
-
-
-def find_contract(given: Path | None) -> tuple[Path, bool]:
-    """The contract to read, and whether it is the bundled one."""
-    bundled = bundled_suite() / "contract.yaml"
-    local = Path("contract.yaml")
-    file = given or (local if local.exists() or local.is_symlink() else bundled)
-    return file, file.resolve() == bundled
 
 
 def check(run: Run, display: Display) -> Report:

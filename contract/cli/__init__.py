@@ -1,7 +1,13 @@
-"""The `kernelgate` command, and how it ends."""
+"""The `kernelgate` command, and how it ends.
 
+Each command imports the checker only once it needs it, so that help and a contract's error come at once.
+"""
+
+import atexit
+import gc
 import importlib
 import io
+import os
 import signal
 import sys
 import traceback
@@ -19,6 +25,10 @@ def run_contract() -> None:
 
 
 def _start(program: str) -> None:
+    # Start-up and exit make little garbage, and looking for it takes a fifth of their time.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # as in the workers; NumPy's import would start a thread a core
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     sys.stdout, sys.stderr = (stream and LogStream(stream) for stream in (sys.stdout, sys.stderr))

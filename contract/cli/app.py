@@ -6,17 +6,10 @@ from typing import Annotated
 import typer
 
 import contract
-from contract.checking import find_contract
 from contract.cli import bench, mutate, options, replay, run, start
 from contract.cli.outputs import ReportFiles
-from contract.errors import NoVerdict, printable, short_path
-from contract.gates.checks import CHECKS
-from contract.gates.results import Report
-from contract.report.display import open_display
-from contract.report.json_report import merge_reports, read_report, read_versioned, shard_report
-from contract.runner.selection import Selection
-from contract.spec.model import Control, Kernel
-from contract.starter.unfinished import load_finished
+from contract.errors import printable, short_path
+from contract.spec.paths import find_contract
 
 _SETTINGS = {"add_completion": False, "pretty_exceptions_enable": False, "rich_markup_mode": None}
 
@@ -56,33 +49,14 @@ def run_contract() -> None:
 
 def list_contract(contract: options.ContractFile = None, sets: options.Sets = None, only: options.Only = None) -> None:
     """List the sets, kernels and controls of a contract, and the checks that have no control."""
+    from contract.starter.unfinished import load_finished
+
     file, is_bundled = find_contract(contract)
-    kernels, controls = Selection(tuple(sets or ()), tuple(only or ())).subjects(load_finished(file))
-    lines = [f"{'the bundled ' * is_bundled}{short_path(file)}"]
-    for name in dict.fromkeys(kernel.set for kernel in kernels):
-        own_kernels = [kernel for kernel in kernels if kernel.set == name]
-        own_controls = [control for control in controls if control.kernel.set == name]
-        lines += ["", f"{name}: {len(own_kernels)} kernels, {len(own_controls)} controls"]
-        lines += _set_lines(own_kernels, own_controls)
-    print(printable("\n".join(lines)))
+    loaded = load_finished(file)
+    from contract.cli.listing import listing
 
-
-def _set_lines(kernels: list[Kernel], controls: list[Control]) -> list[str]:
-    width = max(len(kernel.name) for kernel in [*kernels, *(control.kernel for control in controls)])
-    lines = [f"  kernel   {kernel.name:<{width}}  {_about(kernel)}" for kernel in kernels]
-    lines += [f"  control  {c.kernel.name:<{width}}  of {c.of.name}, expects {c.expect}" for c in controls]
-    expected = {control.expect for control in controls}
-    bare = [n for n, check in CHECKS.items() if n not in expected and any(check.cases(k, 0) for k in kernels)]
-    return [*lines, f"  checks with no control: {', '.join(bare) or 'none'}"]
-
-
-def _about(kernel: Kernel) -> str:
-    facts = [short_path(kernel.source.main) if kernel.source else f"{kernel.launch} ({kernel.arrays})"]
-    facts += [f"same as {kernel.same_as.name}"] if kernel.same_as else []
-    facts += [
-        f"{word} {', '.join(checks)}" for word, checks in (("known", kernel.known), ("waives", kernel.waive)) if checks
-    ]
-    return "; ".join(facts)
+    lines = listing(loaded, sets or [], only or [])
+    print(printable("\n".join([f"{'the bundled ' * is_bundled}{short_path(file)}", *lines])))
 
 
 def merge(
@@ -95,15 +69,10 @@ def merge(
 
     Exits as that run would, or with 2 if a shard is missing or belongs to another run.
     """
+    from contract.report.display import open_display
+    from contract.report.json_report import merge_reports, read_shard
+
     files = ReportFiles(json, markdown, junit, inputs=shards)
     with files.recording_no_verdict():
-        report = merge_reports([(short_path(file), _read_shard(file)) for file in shards])
+        report = merge_reports([(short_path(file), read_shard(file)) for file in shards])
     files.conclude(report, open_display())
-
-
-def _read_shard(file: Path) -> Report:
-    name, keys = short_path(file), read_versioned(file).keys()
-    for command, key in (("mutate", "mutants"), ("bench", "comparisons")):
-        if key in keys:
-            raise NoVerdict(f"{name}: this is a report of `kernelgate {command}`; merge joins those of `run --shard`")
-    return shard_report(name, read_report(file))

@@ -7,17 +7,10 @@ from typing import Annotated
 
 import typer
 
-from contract.bench import campaign
-from contract.bench.arms import Request, parse_change, parse_shape, plan_comparisons
-from contract.bench.figures import exit_code, report_figures
-from contract.bench.markdown import figures_markdown
-from contract.checking import find_contract
 from contract.cli import options
 from contract.cli.outputs import check_writable, write_whole
-from contract.devices.machine import choose_machine
 from contract.errors import NoVerdict, printable
-from contract.report.environment import describe_environment
-from contract.starter.unfinished import load_finished
+from contract.spec.paths import find_contract
 
 Texts = list[str] | None
 
@@ -53,6 +46,14 @@ def bench(
 
     Exits 0 with figures, 1 when an arm fails gate 1 or `same_as`, and 2 without an idle GPU.
     """
+    from contract.bench import campaign
+    from contract.bench.arms import Request, parse_change, parse_shape, plan_comparisons
+    from contract.bench.figures import exit_code, report_figures
+    from contract.bench.markdown import figures_markdown
+    from contract.devices.machine import choose_machine
+    from contract.report.environment import describe_environment
+    from contract.starter.unfinished import load_finished
+
     check_writable([markdown, json], None)
     file, _ = find_contract(contract)
     request = Request(

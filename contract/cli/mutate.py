@@ -5,19 +5,10 @@ from typing import Annotated
 
 import typer
 
-from contract.checking import Run, find_contract
 from contract.cli import options
 from contract.cli.outputs import check_writable, write_whole
-from contract.dask.client import mutate_on_cluster
-from contract.dask.tasks import RunRequest, pack_contract
-from contract.devices.machine import choose_machine
 from contract.errors import NoVerdict, short_path
-from contract.mutation.campaign import Campaign, Wanted
-from contract.report.display import open_display
-from contract.report.mutants import mutants_json, mutants_lines, read_missed, usual_lines
-from contract.report.summary import unmeasured_rounding
-from contract.runner.selection import Selection
-from contract.starter.unfinished import load_finished
+from contract.spec.paths import find_contract
 
 
 def mutate(
@@ -47,6 +38,17 @@ def mutate(
 
     Exits 0 when none is missed, 1 when one is, and 2 when there is no verdict. An interrupted run resumes.
     """
+    from contract.checking import Run
+    from contract.dask.client import mutate_on_cluster
+    from contract.dask.tasks import RunRequest, pack_contract
+    from contract.devices.machine import choose_machine
+    from contract.mutation.campaign import Campaign, Wanted
+    from contract.report.display import open_display
+    from contract.report.mutants import mutants_json, mutants_lines, read_missed, usual_lines
+    from contract.report.summary import unmeasured_rounding
+    from contract.runner.selection import Selection
+    from contract.starter.unfinished import load_finished
+
     check_writable([json], None)
     wanted = Wanted(sample, read_missed(missed_in) if missed_in else None, compare_usual)
     file, is_bundled = find_contract(contract)

@@ -6,16 +6,15 @@ import sys
 import tempfile
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import TextIO
+from typing import TYPE_CHECKING, TextIO
 
 import typer
 
 from contract.errors import NoVerdict, short_path
-from contract.gates.results import Report
-from contract.report.display import Display
-from contract.report.json_report import read_report, report_json
-from contract.report.junit import no_verdict_junit, report_junit
-from contract.report.markdown import no_verdict_markdown, report_markdown
+
+if TYPE_CHECKING:
+    from contract.gates.results import Report
+    from contract.report.display import Display
 
 _NEVER_A_REPORT = (".cu", ".cuh", ".h", ".hpp", ".ptx", ".py", ".yaml", ".yml")
 
@@ -89,21 +88,34 @@ class ReportFiles:
             yield
         except BaseException as error:
             message = f"error: {error}" if isinstance(error, NoVerdict) else "The run did not finish; see its log."
-            for path, render in ((self._markdown, no_verdict_markdown), (self._junit, no_verdict_junit)):
-                if path:
-                    with contextlib.suppress(NoVerdict):  # the first error is the one to tell
-                        write_whole(path, render(message))
+            if self._markdown or self._junit:
+                self._write_no_verdict(message)
             self._set_old_json_aside()
             raise
+
+    def _write_no_verdict(self, message: str) -> None:
+        from contract.report.junit import no_verdict_junit
+        from contract.report.markdown import no_verdict_markdown
+
+        for path, render in ((self._markdown, no_verdict_markdown), (self._junit, no_verdict_junit)):
+            if path:
+                with contextlib.suppress(NoVerdict):  # the first error is the one to tell
+                    write_whole(path, render(message))
 
     def _set_old_json_aside(self) -> None:
         """Kept under another name, since it may be someone's baseline."""
         if self._json and self._json.is_file():
+            from contract.report.json_report import read_report
+
             with contextlib.suppress(NoVerdict, OSError):
                 read_report(self._json)
                 self._json.replace(self._json.with_name(f"{self._json.name}.previous"))
 
-    def conclude(self, report: Report, display: Display) -> None:
+    def conclude(self, report: "Report", display: "Display") -> None:
+        from contract.report.json_report import report_json
+        from contract.report.junit import report_junit
+        from contract.report.markdown import report_markdown
+
         try:
             for path, render in (
                 (self._json, report_json),

@@ -7,18 +7,10 @@ from typing import Annotated
 
 import typer
 
-from contract.checking import Run, check, find_contract
 from contract.cli import options
 from contract.cli.outputs import ReportFiles
-from contract.dask.client import check_on_cluster
-from contract.dask.tasks import RunRequest, pack_contract
-from contract.devices.machine import choose_machine
 from contract.errors import NoVerdict, short_path
-from contract.report.baseline import compare_with_baseline, read_baseline
-from contract.report.display import open_display
-from contract.reproducers.saving import DEFAULT_FOLDER
-from contract.runner.selection import Selection, parse_shard
-from contract.starter.unfinished import load_finished
+from contract.spec.paths import REPRODUCERS, find_contract
 
 
 def run(
@@ -37,7 +29,7 @@ def run(
     sanitize: options.Sanitize = False,
     reproducers: Annotated[
         str, typer.Option(metavar="FOLDER", help="Where to save each failing kernel's smallest case; '' for nowhere.")
-    ] = str(DEFAULT_FOLDER),
+    ] = str(REPRODUCERS),
     shard: Annotated[
         str | None, typer.Option(metavar="I/N", help="Run only this part of N; `kernelgate merge` joins them.")
     ] = None,
@@ -53,10 +45,19 @@ def run(
 
     Exits 0 when everything holds, 1 when something fails, and 2 when there is no verdict.
     """
-    files, display = ReportFiles(json, markdown, junit, baseline=baseline), open_display()
+    files = ReportFiles(json, markdown, junit, baseline=baseline)
     with files.recording_no_verdict():
+        from contract.starter.unfinished import load_finished
+
         file, is_bundled = find_contract(contract)
         loaded = load_finished(file)
+        from contract.checking import Run, check
+        from contract.devices.machine import choose_machine
+        from contract.report.baseline import compare_with_baseline, read_baseline
+        from contract.report.display import open_display
+        from contract.runner.selection import Selection, parse_shard
+
+        display = open_display()
         chosen = (tuple(sets or ()), tuple(only or ()), tuple(checks or ()), tuple(cases or ()))
         selection = Selection(*chosen, sanitize, shard=None if shard is None else parse_shard(shard))
         selection.subjects(loaded)
@@ -65,6 +66,9 @@ def run(
             Path(reproducers) if reproducers else None,
         )
         if scheduler:
+            from contract.dask.client import check_on_cluster
+            from contract.dask.tasks import RunRequest, pack_contract
+
             if shard or baseline:
                 raise NoVerdict("--scheduler cannot be combined with --shard or --baseline")
             display.say(f"{heading} on the cluster {scheduler}, seed {seed}")

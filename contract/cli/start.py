@@ -9,9 +9,6 @@ import typer
 
 from contract.errors import NoVerdict, printable, short_path
 from contract.spec.paths import bundled_suite
-from contract.starter.draft import draft_files
-from contract.starter.files import create_all, schema_text, starter_files, with_schema
-from contract.starter.triton_draft import draft_triton_files
 
 _SOURCE_SUFFIXES = (".cu", ".cuh", ".h", ".hpp", ".cpp", ".cc", ".ptx", ".py")
 
@@ -31,7 +28,12 @@ def init(
     ] = None,
 ) -> None:
     """Write a small working project, or draft a contract for a CUDA or Triton file. Never overwrites a file."""
+    from contract.starter.files import create_all, starter_files, with_schema
+
     if target.suffix.lower() in _SOURCE_SUFFIXES:
+        from contract.starter.draft import draft_files
+        from contract.starter.triton_draft import draft_triton_files
+
         contract = contract or Path("contract.yaml")
         if contract.suffix not in (".yaml", ".yml"):
             raise NoVerdict(f"--contract names the file to write, and {short_path(contract)} does not end in .yaml")
@@ -59,6 +61,8 @@ def init(
 
 def schema() -> None:
     """Print the JSON Schema of contract.yaml, for editors."""
+    from contract.starter.files import schema_text
+
     print(schema_text(), end="")
 
 

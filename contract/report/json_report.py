@@ -47,6 +47,14 @@ def _is_kernel(entry: Any) -> bool:
     return isinstance(entry, dict) and all(isinstance(entry.get(key), type) for key, type in types.items())
 
 
+def read_shard(file: Path) -> Report:
+    name, keys = short_path(file), read_versioned(file).keys()
+    for command, key in (("mutate", "mutants"), ("bench", "comparisons")):
+        if key in keys:
+            raise NoVerdict(f"{name}: this is a report of `kernelgate {command}`; merge joins those of `run --shard`")
+    return shard_report(name, read_report(file))
+
+
 def shard_report(name: str, data: Mapping[str, Any]) -> Report:
     try:
         kernels = [

@@ -27,8 +27,8 @@ from contract.reproducers.archive import pack
 from contract.runner.scheduler import Runner, Script, ask
 from contract.spec.files import launcher_files
 from contract.spec.model import Kernel
+from contract.spec.paths import REPRODUCERS
 
-DEFAULT_FOLDER = Path(".kernelgate")
 MAX_SAVED_INPUT_BYTES = 64 << 20
 # A crash costs a new process, a large case may cost seconds, and a hang costs the whole time-out.
 ATTEMPTS = {Cause.RESULT: 120, Cause.LAUNCH: 120, Cause.CRASH: 6, Cause.TIMEOUT: 0}
@@ -100,7 +100,7 @@ def write_reproducer(folder: Path, name: str, content: bytes, failure: Failure) 
     try:
         if not folder.exists():
             folder.mkdir(parents=True)
-            if folder == DEFAULT_FOLDER:
+            if folder == REPRODUCERS:
                 (folder / ".gitignore").write_text("*\n")
         (folder / name).write_bytes(content)
     except OSError as error:

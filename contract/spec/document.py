@@ -5,6 +5,8 @@ read `1e-6` as text and read `010` as eight.
 """
 
 import codecs
+import contextlib
+import os
 import re
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -57,10 +59,28 @@ class _Composer(yaml.SafeLoader):
         return node
 
 
+class _QuickComposer(_Composer):
+    """Takes its events from libyaml, which is ten times as fast. Its own composer has no limit on nesting."""
+
+    def __init__(self, text: str) -> None:
+        super().__init__(text)
+        parser = yaml.CSafeLoader(text)
+        vars(self).update(check_event=parser.check_event, peek_event=parser.peek_event, get_event=parser.get_event)
+
+
+def _compose(text: str) -> yaml.Node | None:
+    # libyaml words its errors differently, and takes tabs that PyYAML refuses. A contract must read alike with both.
+    if yaml.__with_libyaml__ and "\t" not in text:
+        with contextlib.suppress(yaml.YAMLError):
+            return yaml.compose(text, Loader=_QuickComposer)
+    return yaml.compose(text, Loader=_Composer)
+
+
 def read_document(file: Path) -> Document:
+    file = Path(os.path.abspath(file))  # noqa: PTH100 (a linked contract keeps its own folder)
     text = _read_text(file)
     try:
-        root = yaml.compose(text, Loader=_Composer)
+        root = _compose(text)
     except yaml.MarkedYAMLError as error:
         raise _syntax_error(file, text, error) from None
     except yaml.reader.ReaderError as error:

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from contract.errors import Location, unknown
+from contract.memo import Memo
 
 MAX_LENGTH = 2000
 MAX_DEPTH = 64
@@ -84,18 +85,27 @@ class Expression:
 
 
 def parse_expression(value: object, where: Location, *, argument: bool = False) -> Expression:
-    return from_tree(parse_tree(str(value), where), where, argument=argument)
+    return _parsed(str(value), where, is_list=False, argument=argument)[0]
 
 
 def parse_expressions(value: object, where: Location, *, argument: bool = False) -> tuple[Expression, ...]:
     """A YAML list of expressions, or several in one text with commas between them."""
     if isinstance(value, list):
         value = ", ".join(map(str, value))  # YAML splits `[cdiv(n, 4)]` at its comma; this joins it again
-    if not str(value).strip():
-        return ()
-    tree = parse_tree(str(value), where)
-    items = tree.elts if isinstance(tree, ast.Tuple) else [tree]
-    return tuple(from_tree(item, where, argument=argument) for item in items)
+    return _parsed(str(value), where, is_list=True, argument=argument) if str(value).strip() else ()
+
+
+_by_text: Memo[list[Expression]] = Memo(1 << 13, len)
+"""Most texts come again, through `like` and `of`."""
+
+
+def _parsed(text: str, where: Location, *, is_list: bool, argument: bool) -> tuple[Expression, ...]:
+    found = _by_text.get((text, is_list, argument))
+    if found is None:
+        tree = parse_tree(text, where)
+        items = tree.elts if is_list and isinstance(tree, ast.Tuple) else [tree]
+        found = _by_text.put((text, is_list, argument), [from_tree(item, where, argument=argument) for item in items])
+    return tuple(Expression(each.text, each.tree, each.names, where) for each in found)
 
 
 def parse_tree(text: str, where: Location) -> ast.expr:

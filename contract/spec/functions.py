@@ -74,7 +74,7 @@ def parse_function(text: str, where: Location) -> Function:
     if path.startswith(BUNDLED_PREFIX):
         path = str(bundled_suite() / "references" / path.removeprefix(BUNDLED_PREFIX))
     file = existing_file(path, where)
-    names = _names_bound_in(file)
+    names = _names_bound_in(file, file.read_bytes())
     if name not in names and "*" not in names:
         raise where.error(f"in {short_path(file)}: {unknown('function', name, names)}")
     return Function(file, name, where)
@@ -104,7 +104,8 @@ def parse_python(file: Path) -> ast.Module:
         raise Location(file, line).error(f"not valid Python: {getattr(error, 'msg', error)}") from None
 
 
-def _names_bound_in(file: Path) -> list[str]:
+@functools.lru_cache(maxsize=256)
+def _names_bound_in(file: Path, content: bytes) -> list[str]:
     """Read without running the file, so that a misspelt name is reported before any work starts."""
     names = []
     for node in ast.walk(parse_python(file)):

@@ -1,6 +1,5 @@
 """Reads contract.yaml into a Contract, or raises NoVerdict with the file, the line and the likely fix."""
 
-import os
 import re
 from collections.abc import Iterator
 from dataclasses import replace
@@ -8,7 +7,7 @@ from pathlib import Path
 
 from contract.errors import unknown
 from contract.spec.build import build_kernel
-from contract.spec.document import read_document
+from contract.spec.document import Document, read_document
 from contract.spec.fields import KernelEntry, Written, find_kernel, kernel_entry
 from contract.spec.model import Contract, Control, Equivalent, Kernel, KernelSet
 from contract.spec.names import check_names
@@ -21,8 +20,13 @@ _NAME = re.compile(r"[^/\x00-\x1f\x7f-\x9f\u2028\u2029]{1,200}")
 
 
 def load_contract(file: Path) -> Contract:
-    document = read_document(Path(os.path.abspath(file)))  # noqa: PTH100 (a linked contract keeps its own folder)
+    document = read_document(file)
     check_schema(document)
+    return build_contract(document)
+
+
+def build_contract(document: Document) -> Contract:
+    """From a document that fits the schema."""
     root = Written(document, (), document.data)
     targets = _targets(root["targets"])
     sets = root["sets"]

@@ -9,6 +9,8 @@ from contract.errors import Location, closest, short_path
 
 PACKAGE = Path(__file__).resolve().parent.parent
 BUNDLED_PREFIX = "kernelgate/"
+REPRODUCERS = Path(".kernelgate")
+"""Where they are saved by default."""
 
 
 @functools.cache
@@ -16,6 +18,14 @@ def bundled_suite() -> Path:
     """The folder of the bundled contract.yaml: inside the package when installed, beside it in a clone."""
     packaged = PACKAGE / "suite"
     return packaged if packaged.is_dir() else PACKAGE.parent
+
+
+def find_contract(given: Path | None) -> tuple[Path, bool]:
+    """The contract to read, and whether it is the bundled one."""
+    bundled = bundled_suite() / "contract.yaml"
+    local = Path("contract.yaml")
+    file = given or (local if local.exists() or local.is_symlink() else bundled)
+    return file, file.resolve() == bundled
 
 
 def relative_to_contract(text: str, where: Location) -> Path:

@@ -1,10 +1,14 @@
 """The keys of contract.yaml and their types, the words for a mistake in them, and the JSON Schema for editors."""
 
+import ast
+import inspect
+import itertools
 import json
 from collections.abc import Iterable, Mapping
 from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Discriminator, Field, Tag, ValidationError
+from pydantic.json_schema import GenerateJsonSchema
 
 from contract.errors import NoVerdict, unknown
 from contract.spec.check_names import CheckName
@@ -29,7 +33,7 @@ _WANTED = {
 
 
 class Fields(BaseModel):
-    model_config = ConfigDict(extra="forbid", strict=True, use_attribute_docstrings=True, defer_build=True)
+    model_config = ConfigDict(extra="forbid", strict=True, defer_build=True)
 
 
 class LaunchFields(Fields):
@@ -216,9 +220,29 @@ class ContractFields(Fields):
     """Mutants that `kernelgate mutate` need not catch, because they are no bugs."""
 
 
+def _docstrings(model: type[Fields]) -> dict[str, str]:
+    """By key. Pydantic's `use_attribute_docstrings` would read them at the start of every command."""
+    found = {}
+    for each in model.__mro__[: model.__mro__.index(Fields)]:
+        for pair in itertools.pairwise(ast.iter_child_nodes(ast.parse(inspect.getsource(each)).body[0])):
+            match pair:
+                case ast.AnnAssign(ast.Name(key)), ast.Expr(ast.Constant(str(text))):
+                    found[key] = inspect.cleandoc(text)
+    return found
+
+
+class _Described(GenerateJsonSchema):
+    def model_schema(self, schema: Any) -> Any:
+        described = super().model_schema(schema)
+        for key, text in _docstrings(schema["cls"]).items():
+            described["properties"][key]["description"] = text
+        return described
+
+
 def json_schema() -> dict[str, Any]:
+    made = ContractFields.model_json_schema(schema_generator=_Described)
     # The two mean the same here, and the released schema has only the second.
-    schema = json.loads(json.dumps(ContractFields.model_json_schema()).replace('"oneOf"', '"anyOf"'))
+    schema = json.loads(json.dumps(made).replace('"oneOf"', '"anyOf"'))
     extras = {"title": "Kernelgate contract", "patternProperties": {"^x-": {}}}
     return {"$schema": "https://json-schema.org/draft/2020-12/schema", **schema, **extras}
 

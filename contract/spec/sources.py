@@ -35,7 +35,7 @@ class Source:
 
     @functools.cached_property
     def included_names(self) -> frozenset[str]:
-        return frozenset(quoted or angled for text in self.files.values() for quoted, angled in _INCLUDE.findall(text))
+        return frozenset(quoted or angled for text in self.files.values() for quoted, angled in _includes(text))
 
     def units(self) -> list["Source"]:
         """Each file to compile, the main one first, with only the headers that it reaches."""
@@ -84,11 +84,22 @@ def _reached(source: Source) -> dict[Path, str]:
 def _included_by(file: Path, files: Mapping[Path, str], source: Source) -> Iterator[tuple[str, str | None]]:
     """Each name, with the folder to look in first if it is in quotes."""
     text, beside = files[file], str(file.parent)
-    yield from ((quoted or angled, beside if quoted else None) for quoted, angled in _INCLUDE.findall(text))
-    if _COMPUTED_INCLUDE.search(text):
+    yield from ((quoted or angled, beside if quoted else None) for quoted, angled in _includes(text))
+    if _has_computed_include(text):
         # `#include MACRO` can name any file that a flag or another line mentions.
         mentioned = (name for each in (*source.flags, *files.values()) for name in _path_like_words(each))
         yield from ((name, beside) for name in dict.fromkeys(mentioned))
+
+
+@functools.lru_cache(maxsize=4096)
+def _includes(text: str) -> list[tuple[str, str]]:
+    """Many kernels and controls share a file."""
+    return _INCLUDE.findall(text)
+
+
+@functools.lru_cache(maxsize=4096)
+def _has_computed_include(text: str) -> bool:
+    return bool(_COMPUTED_INCLUDE.search(text))
 
 
 @functools.lru_cache(maxsize=4096)
@@ -98,5 +109,6 @@ def _path_like_words(text: str) -> list[str]:
 
 
 def _find(folders: Sequence[Path], name: str, beside: str | None) -> Path | None:
-    candidates = (os.path.normpath(Path(folder, name)) for folder in ([Path(beside), *folders] if beside else folders))
+    starts = [beside, *map(str, folders)] if beside else map(str, folders)
+    candidates = (os.path.normpath(os.path.join(start, name)) for start in starts)  # noqa: PTH118 (it is much faster)
     return next(map(Path, filter(os.path.isfile, candidates)), None)

@@ -3,13 +3,13 @@
 import re
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from contract.errors import Location
 from contract.spec.document import KeyPath, read_document
-from contract.spec.functions import Function
-from contract.spec.load import load_contract
-from contract.spec.model import Contract
+
+if TYPE_CHECKING:
+    from contract.spec.model import Contract
 
 TODO = "TODO"
 UNWRITTEN_FORMULA = f'raise NotImplementedError("{TODO}: write the formula")'
@@ -20,15 +20,21 @@ _MARK = re.compile(rf"(?<![\w./-]){TODO}(?![\w./-])")
 _UNSET_VARIABLE = re.compile(rf"    (\w+) = {TODO}  # ")
 
 
-def load_finished(file: Path) -> Contract:
-    document = read_document(file.absolute())
+def load_finished(file: Path) -> "Contract":
+    document = read_document(file)
     lines = sorted({document.at(path).line: path for path in reversed([*_marked(document.data, ())])}.items())
     if lines:
         line, path = lines[0]
         key = next(step for step in reversed(path) if isinstance(step, str))
         others = f" (then line{'s' * (len(lines) > 2)} {', '.join(str(n) for n, _ in lines[1:])})" * (len(lines) > 1)
         raise Location(document.file, line).error(f"the draft is unfinished: replace the {TODO} in `{key}`{others}")
-    contract = load_contract(file)
+    from contract.spec.schema import check_schema  # a mistake in the YAML does not wait for pydantic
+
+    check_schema(document)
+    from contract.spec.functions import Function  # nor one in a key for NumPy
+    from contract.spec.load import build_contract
+
+    contract = build_contract(document)
     kernels = [kernel for each in contract.sets.values() for kernel in each.kernels.values()]
     for launcher in dict.fromkeys(kernel.launch.file for kernel in kernels if isinstance(kernel.launch, Function)):
         for line, text in enumerate(launcher.read_bytes().splitlines(), 1):
