@@ -1,5 +1,6 @@
 """Host and device arrays. Data decides where work runs, and CuPy is never imported unless the data is CuPy's."""
 
+import functools
 import importlib
 import math
 import sys
@@ -13,6 +14,7 @@ Shape = tuple[int, ...]
 # The most float64 elements that one array may hold: 1 GiB on the host, 4 GiB on the device.
 HOST_ELEMENTS = 1 << 27
 DEVICE_ELEMENTS = 1 << 29
+ROOMY_DEVICE_BYTES = 64 << 30
 
 
 def dtype_named(name: str) -> np.dtype:
@@ -21,12 +23,17 @@ def dtype_named(name: str) -> np.dtype:
 
 
 def on_device(array: object) -> bool:
-    return hasattr(type(array), "__cuda_array_interface__")
+    return _is_of_device(type(array))  # type: ignore[arg-type]
+
+
+@functools.cache
+def _is_of_device(kind: type) -> bool:
+    return hasattr(kind, "__cuda_array_interface__")
 
 
 def module_of(*arrays: object) -> Any:
     """CuPy if any of the arrays is on the device, else NumPy."""
-    return sys.modules["cupy"] if any(map(on_device, arrays)) else np
+    return sys.modules["cupy"] if "cupy" in sys.modules and any(map(on_device, arrays)) else np
 
 
 def to_host(array: Array) -> np.ndarray:
@@ -40,6 +47,16 @@ def moved(array: Array, xp: Any) -> Array:
 
 def capacity(xp: Any) -> int:
     return HOST_ELEMENTS if xp is np else DEVICE_ELEMENTS
+
+
+def room_factor(device_bytes: int) -> int:
+    """By how much the blocks and pieces of a reference grow on a GPU with this much memory."""
+    return 4 if device_bytes >= ROOMY_DEVICE_BYTES else 1
+
+
+@functools.cache
+def room_factor_of(xp: Any) -> int:
+    return 1 if xp is np else room_factor(xp.cuda.runtime.memGetInfo()[1])
 
 
 def require_room(shape: Shape, xp: Any) -> None:

@@ -2,7 +2,7 @@
 
 CuPy compiles a kernel for every ufunc, dtype and stride pattern that it meets, and makes a pass over memory for
 each. A `@fused` rule is instead traced into one small kernel that takes any strides, and scalars for any argument.
-Tracing calls the rule on symbols, each of which writes a line of CUDA.
+Tracing calls the rule on symbols, each of which writes a line of CUDA. host_loops.py makes the host's code of them.
 """
 
 import functools
@@ -14,6 +14,7 @@ import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
 from .arrays import Array, Shape, module_of, on_device, require_room
+from .host_loops import HostLoops
 
 C_TYPES = {
     "bool": "bool",
@@ -64,8 +65,9 @@ class Table:
 class Symbol(NDArrayOperatorsMixin):
     """One variable of the kernel being written."""
 
-    def __init__(self, lines: list[str], dtype: Any, expression: str) -> None:
+    def __init__(self, lines: list[str], dtype: Any, expression: str, operation: str, *operands: Any) -> None:
         self.lines, self.dtype, self.name = lines, np.dtype(dtype), f"v{len(lines)}"
+        self.operation, self.operands = operation, operands
         lines.append(f"const {C_TYPES[self.dtype.name]} {self.name} = {expression};")
 
     def __bool__(self) -> bool:
@@ -85,7 +87,7 @@ class Symbol(NDArrayOperatorsMixin):
         samples = [np.ones(1, arg.dtype) if isinstance(arg, Symbol) else arg for arg in args]
         with np.errstate(all="ignore"):
             dtype = function(*samples).dtype
-        return Symbol(self.lines, dtype, spelling.format(*map(_spell, args)))
+        return Symbol(self.lines, dtype, spelling.format(*map(_spell, args)), function.__name__, *args)
 
 
 class _TableSymbol:
@@ -93,7 +95,8 @@ class _TableSymbol:
         self.slot = slot
 
     def __getitem__(self, codes: Symbol) -> Symbol:
-        return Symbol(codes.lines, np.float64, f"((const double*)call.operands[{self.slot}].data)[{codes.name}]")
+        expression = f"((const double*)call.operands[{self.slot}].data)[{codes.name}]"
+        return Symbol(codes.lines, np.float64, expression, "look up", codes)
 
 
 def _spell(arg: Any) -> str:
@@ -123,7 +126,7 @@ def trace(rule: Callable[..., Any], kinds: Sequence[Any]) -> tuple[list[str], li
     args = [
         _TableSymbol(slot)
         if kind is Table
-        else Symbol(lines, kind, f"load<{C_TYPES[kind.name]}>(call.operands[{slot}], offset[{slot}])")
+        else Symbol(lines, kind, f"load<{C_TYPES[kind.name]}>(call.operands[{slot}], offset[{slot}])", "argument", slot)
         for slot, kind in enumerate(kinds)
     ]
     results = rule(*args)
@@ -133,7 +136,7 @@ def trace(rule: Callable[..., Any], kinds: Sequence[Any]) -> tuple[list[str], li
 
 MAX_AXES = 6
 BLOCK, MOST_BLOCKS = 256, 1 << 14
-HOST_CHUNK = 1 << 13  # elements; arrays up to two chunks of float64 are not split
+HOST_CHUNK = 1 << 15  # elements; arrays up to two chunks of float64 are not split
 # Separate multiplies and adds round as they do on the host, and --minimal nearly halves the compile time.
 _OPTIONS = ("--fmad=false", "--minimal")
 
@@ -190,9 +193,12 @@ extern "C" __global__ void count_true(const bool* mask, long long size, unsigned
 
 def fused(rule: Callable[..., Any]) -> Callable[..., Any]:
     """Decorates a branch-free rule over arrays, scalars and Tables, which returns an array or a tuple of them."""
+    loops = HostLoops(functools.partial(trace, rule))
 
     @functools.wraps(rule)
     def run(*args: Any) -> Any:
+        if (results := loops.run(args)) is not None:
+            return results
         xp = module_of(*args)
         if xp is not np:
             return _launch(xp, rule, args)
@@ -204,7 +210,7 @@ def fused(rule: Callable[..., Any]) -> Callable[..., Any]:
 
 def _in_chunks(rule: Callable[..., Any], args: Sequence[Any]) -> Any:
     """Runs a rule on the host, a chunk at a time, so that its temporaries stay small and in the cache."""
-    if all(getattr(arg, "nbytes", 0) <= 16 * HOST_CHUNK for arg in args):
+    if max([getattr(arg, "nbytes", 0) for arg in args]) <= 16 * HOST_CHUNK:
         return rule(*args)
     shape = np.broadcast_shapes(*(getattr(arg, "shape", ()) for arg in args))
     if not math.prod(shape):

@@ -7,7 +7,7 @@ import numpy as np
 
 from .arrays import Array, to_host
 from .formats.scalars import nearest, spacing
-from .fusion import contiguous
+from .fusion import contiguous, fused
 from .rules.bounds import INF, U
 
 WEAK_ERROR = 0.05
@@ -71,20 +71,26 @@ def measure(got: Array, lo: Array, hi: Array, epsilon: float, smallest: float, l
     if not math.prod(got.shape):
         return None
     got, lo, hi = map(_sample, (got, lo, hi))
-    with np.errstate(all="ignore"):
-        # What the kernel held before it rounded: the interval's middle, as far as its result bears that out.
-        middle, half_step = lo / 2 + hi / 2, spacing(got, epsilon, smallest) / 2
-        value = np.fmin(np.fmax(middle, got - half_step), got + half_step)
-        is_lost = (lo < -smallest) & (hi > smallest) & ~(abs(middle) < (hi - lo) * 2.0**-16 + _NEGLIGIBLE)
-        is_live = (abs(got) <= largest) & (abs(value) <= largest * (1 + epsilon)) & (lo == lo)
-        is_live &= (abs(got) > _NEGLIGIBLE) | is_lost
-        size = np.where(is_live & (got != 0), abs(value), np.nan)
-        far, near = np.where(got < 0, -lo, hi), np.where(got < 0, -hi, lo)
-        # The type's own rounding counts towards the least error, but makes no column weak.
-        caught = [as_bits((room < WEAK_ERROR * size).any(0)) for room in (far - size, size - near)]
-        far, near = nearest(far, epsilon, smallest), nearest(near, epsilon, smallest)
-        above = np.where(far < largest, far + spacing(far, epsilon, smallest) / 2, INF)
-        below = near - spacing(near * (1 - 2.0**-30), epsilon, smallest) / 2
-        least = [np.fmin.reduce(room / size, None, initial=INF) for room in (above - size, size - below)]
-    grown, shrunk = (max(float(error), U) for error in least)
-    return Strength(got.shape[1], (grown, shrunk), as_bits(is_live.any(0)), (caught[0], caught[1]))
+    is_live, *shows, above, below = _room(got, lo, hi, epsilon, smallest, largest)
+    grown, shrunk = (max(float(np.fmin.reduce(room, None, initial=INF)), U) for room in (above, below))
+    live, *caught = (as_bits(mask.any(0)) for mask in (is_live, *shows))
+    return Strength(got.shape[1], (grown, shrunk), live, (caught[0], caught[1]))
+
+
+@fused
+def _room(got: Array, lo: Array, hi: Array, epsilon: float, smallest: float, largest: float) -> tuple[Array, ...]:
+    """Whether each element is live; whether WEAK_ERROR would show, up and down; and the least errors that would."""
+    # What the kernel held before it rounded: the interval's middle, as far as its result bears that out.
+    middle, half_step = lo / 2 + hi / 2, spacing(got, epsilon, smallest) / 2
+    value = np.fmin(np.fmax(middle, got - half_step), got + half_step)
+    is_lost = (lo < -smallest) & (hi > smallest) & ~(abs(middle) < (hi - lo) * 2.0**-16 + _NEGLIGIBLE)
+    is_live = (abs(got) <= largest) & (abs(value) <= largest * (1 + epsilon)) & (lo == lo)
+    is_live = is_live & ((abs(got) > _NEGLIGIBLE) | is_lost)
+    size = np.where(is_live & (got != 0), abs(value), np.nan)
+    far, near = np.where(got < 0, -lo, hi), np.where(got < 0, -hi, lo)
+    # The type's own rounding counts towards the least error, but makes no column weak.
+    shows = far - size < WEAK_ERROR * size, size - near < WEAK_ERROR * size
+    far, near = nearest(far, epsilon, smallest), nearest(near, epsilon, smallest)
+    above = np.where(far < largest, far + spacing(far, epsilon, smallest) / 2, INF)
+    below = near - spacing(near * (1 - 2.0**-30), epsilon, smallest) / 2
+    return is_live, *shows, (above - size) / size, (size - below) / size

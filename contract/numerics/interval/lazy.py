@@ -74,7 +74,8 @@ class Lazy:
 
 
 def elementwise(rule: Callable[..., Bounds], operands: Sequence[Lazy]) -> Lazy:
-    shape = np.broadcast_shapes(*(operand.shape for operand in operands))
+    shapes = {operand.shape for operand in operands} - {()}
+    shape = shapes.pop() if len(shapes) == 1 else np.broadcast_shapes(*shapes)
     xp = next((operand.xp for operand in operands if operand.xp is not np), np)
     large = next((operand for operand in operands if operand.is_large), None)
     if large is None:

@@ -84,7 +84,7 @@ class Bounds:
 
         lo = moved_if_held(self.lo)
         others = {name: moved_if_held(getattr(self, name)) for name in ("wild", "debt", "bulk", "terms")}
-        return replace(self, lo=lo, hi=lo if self.is_point else moved_if_held(self.hi), **others)
+        return Bounds(**vars(self) | others | {"lo": lo, "hi": lo if self.is_point else moved_if_held(self.hi)})
 
     def to(self, xp: Any) -> "Bounds":
         return self if self.xp is xp else self.map(lambda array: moved(array, xp))
@@ -153,7 +153,9 @@ def _overflow(lo: Array, hi: Array) -> tuple[Array, Array]:
 def in_range(lo: Array, hi: Array) -> bool:
     if on_device(lo):
         return not count_true(_out_of_range(lo, hi))
-    return bool(np.min(lo, initial=0) >= -LARGEST and np.max(hi, initial=0) <= LARGEST)
+    return bool(
+        np.minimum.reduce(lo, None, initial=0) >= -LARGEST and np.maximum.reduce(hi, None, initial=0) <= LARGEST
+    )
 
 
 def made(lo: Array, hi: Array, wild: Array | None = None, **traits: Any) -> Bounds:
