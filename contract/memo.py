@@ -13,9 +13,9 @@ class Memo(Generic[Value]):
         self._size = 0
 
     def get(self, key: Hashable) -> Value | None:
-        if key in self._values:
-            self._values[key] = self._values.pop(key)
-        return self._values.get(key)
+        if (value := self._values.pop(key, None)) is not None:
+            self._values[key] = value
+        return value
 
     def put(self, key: Hashable, value: Value) -> Value:
         self._drop(key)

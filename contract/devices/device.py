@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -22,6 +22,7 @@ from contract.numerics.arrays import Array
 
 _MAP_NORESERVE = 0x4000
 ALIGNMENT = 256
+HOST_BAND = 4096
 NEARBY = 4096
 """A pointer this close to an allocation is within its guards, and so is no other's."""
 MOST_RESTING = 64
@@ -74,10 +75,20 @@ class Buffer(ABC):
         """How the bytes differ from those that the buffer was given, if they do."""
 
 
+class BufferRequest(NamedTuple):
+    content: Array | int
+    """Bytes, or one byte to repeat."""
+    size: int
+    read_only: bool = False
+
+
 class HostBuffer(Buffer):
-    def __init__(self, content: np.ndarray | int, size: int, guard: int, band: int = 4096) -> None:
-        raw = np.empty(size + 2 * band + ALIGNMENT, np.uint8)
-        self.image = raw[-raw.ctypes.data % ALIGNMENT :][: size + 2 * band]
+    def __init__(self, content: np.ndarray | int, size: int, guard: int, image: np.ndarray | None = None) -> None:
+        """An `image` is the memory for it and its guards."""
+        if image is None:
+            raw = np.empty(size + 2 * HOST_BAND + ALIGNMENT, np.uint8)
+            image = raw[-raw.ctypes.data % ALIGNMENT :][: size + 2 * HOST_BAND]
+        self.image, band = image, (image.size - size) // 2
         self.content, self.size, self.guard, self.band = content, size, guard, band
         self.image[:band] = self.image[band + size :] = guard
         self.data = self.image[band : band + size]
@@ -95,6 +106,10 @@ class HostBuffer(Buffer):
             return None
         count, first = np.count_nonzero(changed), changed.argmax()
         return f"{count:,} of its {self.size:,} bytes changed, the first at offset {first:,}"
+
+
+def host_buffers(requests: Sequence[BufferRequest], guard: int) -> list[Buffer]:
+    return [HostBuffer(each.content, each.size, guard) for each in requests]
 
 
 class SparseBuffer(Buffer):
@@ -123,9 +138,8 @@ def untouched_bytes(size: int) -> np.ndarray:
 
 def stray_offset(before: np.ndarray, after: np.ndarray, size: int, guard: int) -> int | None:
     for start, band in ((size, after), (-len(before), before)):
-        changed = band != guard
-        if changed.any():
-            return start + int(changed.argmax())
+        if band.tobytes() != bytes([guard]) * len(band):  # several times as fast as NumPy at these sizes
+            return start + int((band != guard).argmax())
     return None
 
 
@@ -189,15 +203,17 @@ class Device(ABC):
     steps = 0
     """The instructions emulated so far."""
     has_memory = True
+    can_run_ahead = False
+    """Whether it offers `start_numbered` and `finish_numbered`."""
     most_allocated: float = 8 << 30
     """The bytes that host code may ask for at once."""
 
     def __init__(self, arch: str) -> None:
         self.arch, self.allocations = arch, Allocations()
 
-    def buffer(self, content: Array | int, size: int, guard: int, *, large: bool, read_only: bool) -> Buffer:
-        """`content` is bytes, or one byte to repeat. A large buffer is read back in `xp`, any other in NumPy."""
-        return HostBuffer(content, size, guard)
+    def buffers(self, requests: Sequence[BufferRequest], guard: int, *, large: bool) -> list[Buffer]:
+        """Those of one call, which are read only after it. Large ones are read back in `xp`, any others in NumPy."""
+        return host_buffers(requests, guard)
 
     @abstractmethod
     def place(self, name: str, buffer: Buffer) -> Allocation:
@@ -209,7 +225,7 @@ class Device(ABC):
             return self.place(name, SparseBuffer(size))
         if size > self.most_allocated:
             raise MemoryError
-        return self.place(name, self.buffer(conditions.fill, size, conditions.guard, large=True, read_only=False))
+        return self.place(name, *self.buffers([BufferRequest(conditions.fill, size)], conditions.guard, large=True))
 
     @abstractmethod
     def prepare(self, module: Binary, entry: Entry, name: str) -> list[Diagnostic]:
@@ -228,6 +244,16 @@ class Device(ABC):
     def finish(self, entry: Entry, launch: Launch) -> list[Diagnostic]:
         """Waits for a launch that has been started, or raises LaunchFailed."""
         return []
+
+    def start_numbered(
+        self, module: Binary, entry: Entry, launch: Launch, arguments: Sequence[bytes], conditions: Conditions
+    ) -> int:
+        """As `launch`, without the wait. The number is for `finish_numbered`."""
+        raise NotImplementedError
+
+    def finish_numbered(self, number: int, launch: Launch, *, is_last: bool) -> None:
+        """Waits for that launch, and raises LaunchFailed only if it is the one that failed."""
+        raise NotImplementedError
 
     def variable(self, module: Binary, symbol: str, size: int) -> np.ndarray:
         """The memory of a __device__ or __constant__ variable, where it lies on the host."""

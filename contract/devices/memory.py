@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,16 @@ import numpy as np
 from contract.cases.case import Arrangement, Misaligned, Placing, Slicing
 from contract.cases.derived import with_derived
 from contract.cases.storing import Storage
-from contract.devices.device import ALIGNMENT, Buffer, Conditions, Device, HostBuffer, SparseBuffer, as_bytes
+from contract.devices.device import (
+    ALIGNMENT,
+    Buffer,
+    BufferRequest,
+    Conditions,
+    Device,
+    SparseBuffer,
+    as_bytes,
+    host_buffers,
+)
 from contract.devices.failures import Diagnostic
 from contract.numerics import Encoded
 from contract.numerics.arrays import Array, on_device, to_host
@@ -137,14 +147,15 @@ class Memory:
         self._kernel, self.values, self._guard, self._fill = kernel, values, conditions.guard, conditions.fill
         self._placements = placements(kernel, values, conditions.arrangement)
         self._written = {place.host for (name, _), place in self._placements.items() if name in kernel.outputs}
-        self.buffers: dict[str, Buffer] = {}
+        made: dict[str, Buffer] = {}
+        requests: dict[str, BufferRequest] = {}
         if not conditions.sample:
             inputs = with_derived(kernel, values, self._storage.inputs() if self._storage else inputs)
         for (name, part), place in self._placements.items():
             if place.host != name:
                 continue
             if conditions.is_sparse(place.size):
-                self.buffers[buffer_name(name, part)] = SparseBuffer(place.size)
+                made[buffer_name(name, part)] = SparseBuffer(place.size)
                 continue
             if name in inputs and (name in kernel.inputs or name in kernel.derived):
                 content = as_bytes(inputs[name].parts[part])
@@ -154,11 +165,10 @@ class Memory:
                 content = to_host(content)
             if not place.is_dense:
                 content = place.padded(content, self._guard)
-            self.buffers[buffer_name(name, part)] = (
-                gpu.buffer(content, place.size, self._guard, large=large, read_only=self._is_read_only(name))
-                if gpu
-                else HostBuffer(content, place.size, self._guard)
-            )
+            requests[buffer_name(name, part)] = BufferRequest(content, place.size, self._is_read_only(name))
+        make = partial(gpu.buffers, large=large) if gpu else host_buffers
+        made |= zip(requests, make(list(requests.values()), self._guard), strict=True)
+        self.buffers = {name: made[name] for name in buffer_sizes(self._placements)}
 
     def by_tensor(self) -> dict[str, Array]:
         return tensor_bytes_in({name: buffer.data for name, buffer in self.buffers.items()}, self._placements)
@@ -201,4 +211,4 @@ class Memory:
         return Encoded(tensor.format, shape, parts)
 
     def _is_read_only(self, tensor: str) -> bool:
-        return tensor in (self._kernel.inputs | self._kernel.derived) and tensor not in self._written
+        return (tensor in self._kernel.inputs or tensor in self._kernel.derived) and tensor not in self._written

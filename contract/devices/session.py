@@ -16,6 +16,11 @@ from contract.devices.properties import properties_of
 from contract.devices.trace import Ending, Trace
 from contract.spec.model import Kernel
 
+FP8_WGMMA_BITS = 13
+HAS_FP8_WGMMA = f"has an FP8 wgmma, whose sums keep {FP8_WGMMA_BITS} fraction bits"
+MOST_STARTED = 32
+"""Launches that are not yet waited for. The driver's own queue holds more, so starting one never blocks."""
+
 
 class Announce(Protocol):
     """Told what is running, or None, so that a crash or a hang can be blamed on it."""
@@ -33,8 +38,7 @@ class CallRecord:
     def add(self, entry: Entry, launch: Launch) -> None:
         self.launches.append(launch)
         if entry.has_fp8_wgmma:
-            remark = "has an FP8 wgmma, whose sums keep 13 fraction bits; `assume: {sum_bits: 13}` allows for that"
-            self.seen.append(Diagnostic(None, f"{launch.entry} {remark}"))
+            self.seen.append(Diagnostic(None, f"{launch.entry} {HAS_FP8_WGMMA}"))
 
 
 class Session:
@@ -59,6 +63,7 @@ class Session:
         self._running: list[str | None] = [None]
         self._placed: dict[str, Allocation] = {}
         self._failure: BaseException | None = None
+        self._started: list[tuple[int, Entry, Launch]] | None = None
 
     def __enter__(self) -> "Session":
         return self
@@ -146,6 +151,8 @@ class Session:
         self.check(entry, launch)
         if not self.waits:
             return self.device.enqueue(module, entry, launch, arguments)
+        if self._started is not None:
+            return self._start(module, entry, launch, arguments)
         self.record.add(entry, launch)
         if not self.device.has_memory:
             return
@@ -155,3 +162,34 @@ class Session:
             except LaunchFailed as failure:
                 self.record.seen += failure.seen
                 raise
+
+    @contextlib.contextmanager
+    def launching_together(self) -> Iterator[None]:
+        """For launches with no host code between them: each is started before the last one has ended.
+
+        Workers take turns on a GPU, and every wait costs a change of turn, which takes longer than a small kernel.
+        """
+        self._started = [] if self.waits and self.device.can_run_ahead else None
+        try:
+            yield
+        finally:  # an earlier launch's crash comes before whatever it has led to
+            try:
+                self._finish_started()
+            finally:
+                self._started = None
+
+    def _start(self, module: Binary, entry: Entry, launch: Launch, arguments: Sequence[bytes]) -> None:
+        assert self._started is not None
+        if len(self._started) == MOST_STARTED:
+            self._finish_started()
+        with self.running(str(self._started[0][2] if self._started else launch)):
+            number = self.device.start_numbered(module, entry, launch, arguments, self.conditions)
+        self._started.append((number, entry, launch))
+
+    def _finish_started(self) -> None:
+        started = self._started or []
+        self._started = []
+        for number, entry, launch in started:
+            self.record.add(entry, launch)
+            with self.running(str(launch)):
+                self.device.finish_numbered(number, launch, is_last=number == started[-1][0])

@@ -13,6 +13,7 @@ from contract.compile import nvrtc
 from contract.compile.entries import Entry, Parameter
 from contract.devices.memory import placements_of
 from contract.devices.tensor_maps import TensorMap
+from contract.memo import Memo
 from contract.numerics.arrays import dtype_named
 from contract.spec.model import Kernel
 from contract.spec.tensors import Tensor as Declaration
@@ -83,8 +84,22 @@ Tensor = Any
 """For annotating a launcher's tensors: each is a View, or Parts where its type has several buffers."""
 
 
-def views_of(kernel: Kernel, values: Mapping[str, Any], arrangement: Placing | None) -> dict[str, View | Parts]:
-    return {name: _view(kernel, tensor, values, arrangement) for name, tensor in kernel.tensors.items()}
+class Views:
+    """A kernel's tensors as a launch is given them. From one call to the next, most keep their shapes."""
+
+    def __init__(self, kernel: Kernel) -> None:
+        self._kernel, self._tensors = kernel, kernel.tensors
+        self._usual: Memo[View | Parts] = Memo(4096, lambda view: 1)
+
+    def at(self, values: Mapping[str, Any], arrangement: Placing | None) -> dict[str, View | Parts]:
+        if arrangement is not None:
+            return {name: _view(self._kernel, each, values, arrangement) for name, each in self._tensors.items()}
+        views = {}
+        for name, tensor in self._tensors.items():
+            key = name, tensor.shape(values)
+            view = self._usual.get(key)
+            views[name] = self._usual.put(key, _view(self._kernel, tensor, values, None)) if view is None else view
+        return views
 
 
 def _view(kernel: Kernel, tensor: Declaration, values: Mapping[str, Any], arrangement: Placing | None) -> View | Parts:
@@ -113,8 +128,10 @@ EncodeMap = Callable[[TensorMap], bytes]
 
 def with_maps_encoded(value: Any, address_of: AddressOf, encode: EncodeMap) -> Any:
     """Arguments, or one of them, with a CUtensorMap in place of each MappedView."""
-    if isinstance(value, tuple | list):
-        return tuple(with_maps_encoded(each, address_of, encode) for each in value)
+    if isinstance(value, (tuple, list)):
+        return tuple(
+            [each if type(each) in (int, View) else with_maps_encoded(each, address_of, encode) for each in value]
+        )
     if isinstance(value, MappedView):
         return EncodedMap(encode(replace(value.map, address=address_of(value.view))))
     return value
@@ -172,10 +189,12 @@ def described(parameter: Parameter) -> str:
 
 
 def pack(value: Any, parameter: Parameter, address_of: AddressOf) -> bytes:
+    if type(value) is int and parameter.kind in ("signed", "unsigned", "bits"):
+        return _integer(value, parameter)
     if isinstance(value, Parts):
         raise WrongArguments(f"and `{value.name}` is several buffers; pass {_each_part(value)}")
     if value is None or isinstance(value, View):
-        if parameter not in (Parameter("pointer", 8), Parameter("bits", 8)):
+        if parameter.size != 8 or parameter.kind not in ("pointer", "bits"):
             raise WrongArguments(f"and the launch gives {'None' if value is None else f'the tensor `{value.buffer}`'}")
         return _pointer(value, address_of)
     if isinstance(value, EncodedMap) and parameter != Parameter("struct", len(value)):

@@ -18,7 +18,7 @@ from contract.devices.launch_limits import Launch
 from contract.devices.session import Announce, Session
 from contract.devices.trace import Trace
 from contract.errors import Location, Refused
-from contract.launchers.arguments import View, WrongArguments, pack_arguments, views_of, with_maps_encoded
+from contract.launchers.arguments import View, Views, WrongArguments, pack_arguments, with_maps_encoded
 from contract.launchers.launcher import BoundSteps, Build, Launcher, Step, Values, call_python, noting_the_ending
 from contract.launchers.module import Module, PlannedLaunch, triple
 from contract.spec.functions import Function
@@ -32,6 +32,7 @@ class DeclaredLauncher(Launcher):
 
     def __init__(self, kernel: Kernel, device: Device, announce: Announce, expected: Sequence[Values] = ()) -> None:
         super().__init__(kernel, device, announce, expected)
+        self._views = Views(kernel)
         self._entries_by_arch: dict[str, dict[str, Location]] = {}
         """A launcher may choose by architecture, and one GPU's entries need not compile for another."""
         self._modules: dict[str, Binary | CompileFailed] = {}
@@ -64,6 +65,12 @@ class DeclaredLauncher(Launcher):
         for name in dict.fromkeys(launch.entry for launch in (*setup, *launches)):
             session.prepare(module, module.entries[name], name)
         return steps
+
+    def call(self, session: Session, values: Values) -> None:
+        steps = self.bind(session, values)
+        with session.launching_together():
+            for _, step in (*steps.setup, *steps.launches):
+                step()
 
     def dry_run(self, values: Values, target: str | None = None) -> list[Launch]:
         with Session(dry_device(self.device.arch), self.announce, target=target) as session:
@@ -179,7 +186,7 @@ class DeclaredLauncher(Launcher):
     ) -> tuple[list[PlannedLaunch], list[PlannedLaunch]]:
         """Those of `setup`, and those of `launch`. A launcher's `Refused` passes through."""
         kernel = self.kernel
-        offered = self.scalars(values, arrangement) | views_of(kernel, values, arrangement)
+        offered = self.scalars(values, arrangement) | self._views.at(values, arrangement)
         return self._launches(kernel.setup, self.for_setup(offered), arch), self._launches(kernel.launch, offered, arch)
 
     def _launches(self, steps: Steps, offered: Values, arch: str) -> list[PlannedLaunch]:

@@ -9,7 +9,7 @@ import time
 import psutil
 import pytest
 
-from tests.support import BACKENDS, COMMAND, SCALE_CU, run, write_project
+from tests.support import BACKENDS, COMMAND, SCALE, SCALE_CU, run, write_project
 
 
 def with_first(statement):
@@ -37,6 +37,21 @@ def test_the_run_goes_on_after_a_kernel_that_dies(tmp_path, backend, source, wor
     assert ran.code == 1
     assert words in ran.stdout
     assert "Traceback" not in ran.stderr
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("place", range(3))
+@pytest.mark.parametrize(
+    ("source", "words"),
+    [(with_first("y[1ull << 36] = 0;"), "crashed"), (ENDLESS, "did not finish")],
+    ids=["crash", "hang"],
+)
+def test_of_launches_that_are_started_together_the_failing_one_is_named(tmp_path, source, words, place):
+    launches = [SCALE["launch"] | {"entry": "bad" if at == place else "scale"} for at in range(3)]
+    files = {"kernel.cu": SCALE_CU + source.replace("void scale", "void bad")}
+    write_project(tmp_path, {"three": {"launch": launches}}, files=files)
+    ran = run(tmp_path, "--timeout", 2, "--reproducers", "", checks=["bound"], backend="cuda")
+    assert ran.message("three", "bound").startswith(f"bad (grid (3, 1, 1), block (4, 1, 1)) {words}"), ran
 
 
 @pytest.mark.parametrize(

@@ -1,14 +1,15 @@
 """Guarded buffers in the GPU's memory, and the pool that they come from."""
 
-import functools
+import itertools
+from collections.abc import Sequence
 from typing import Any
 
 import cupy
 import numpy as np
 
 from contract.devices.cuda.utility_kernels import UtilityKernels
-from contract.devices.device import ALIGNMENT, Buffer, HostBuffer, stray_offset
-from contract.numerics.arrays import Array, on_device
+from contract.devices.device import ALIGNMENT, Buffer, BufferRequest, HostBuffer, stray_offset
+from contract.numerics.arrays import Array, on_device, room_factor_of, to_host
 
 MOST_POOL_BYTES = 16 << 30
 SMALL_BYTES = 16 << 20
@@ -26,7 +27,8 @@ class TrimmedPool:
         self._pool = cupy.get_default_memory_pool()
         # A small array cut from a large block would keep all of that block from being returned.
         self._small_pool = cupy.cuda.MemoryPool()
-        self._size: float = MOST_POOL_BYTES
+        self._most = MOST_POOL_BYTES * (2 if room_factor_of(cupy) > 1 else 1)
+        self._size: float = self._most
 
     def __call__(self, size: int) -> Any:
         if size <= SMALL_BYTES:
@@ -38,7 +40,7 @@ class TrimmedPool:
         return memory
 
     def resize(self, size: float) -> None:
-        self._size = min(size, MOST_POOL_BYTES)
+        self._size = min(size, self._most)
         self._trim(0)
 
     def release(self) -> None:
@@ -50,29 +52,67 @@ class TrimmedPool:
             self._pool.free_all_blocks()
 
 
+class Mirror:
+    """Bytes on the host and on the GPU. A copy costs more than its bytes do, so a call's buffers share one."""
+
+    def __init__(self, size: int) -> None:
+        self.on_host, self.on_gpu = np.empty(size, np.uint8), cupy.empty(size, np.uint8)
+        self._is_fetched = not size
+
+    def send(self) -> None:
+        if self.on_host.size:
+            self.on_gpu.set(self.on_host)
+
+    def fetch(self) -> None:
+        if not self._is_fetched:
+            self.on_gpu.get(out=self.on_host)
+            self._is_fetched = True
+
+
 class MirroredBuffer(HostBuffer):
-    """A small buffer: built and inspected on the host, with one copy each way."""
+    """A small buffer, which is built and inspected on the host."""
 
-    def __init__(self, content: np.ndarray | int, size: int, guard: int, *, is_bare: bool = False) -> None:
-        # Wide enough to catch a kernel that runs a whole tile past the end of a short batch.
-        band = 0 if is_bare else min(max(size, 16 << 10), 256 << 10) // ALIGNMENT * ALIGNMENT
-        super().__init__(content, size, guard, band)
-        self._on_gpu = cupy.empty(self.image.size, np.uint8)
-        if self.image.size:
-            self._on_gpu.set(self.image)
-        self.data = self._on_gpu[band : band + size]
-        self.pointer = self._on_gpu.data.ptr + band
-
-    @functools.cached_property
-    def _fetched(self) -> np.ndarray:
-        return self._on_gpu.get(out=self.image) if self.image.size else self.image
+    def __init__(self, request: BufferRequest, guard: int, mirror: Mirror, start: int, band: int) -> None:
+        content, size, _ = request
+        image = mirror.on_host[start : start + size + 2 * band]
+        super().__init__(content if isinstance(content, int) else to_host(content), size, guard, image)
+        self._mirror, self.pointer = mirror, mirror.on_gpu.data.ptr + start + band
+        self.data = mirror.on_gpu[start + band : start + band + size]
 
     def read(self) -> np.ndarray:
-        return self._fetched[self.band : self.band + self.size]
+        """A copy, since a remembered output would keep the whole mirror."""
+        self._mirror.fetch()
+        return super().read().copy()
 
     def stray_write(self) -> int | None:
-        self.read()
+        self._mirror.fetch()
         return super().stray_write()
+
+
+def mirrored_buffers(requests: Sequence[BufferRequest], guard: int, *, is_bare: bool = False) -> list[Buffer]:
+    # Wide enough to catch a kernel that runs a whole tile past the end of a short batch.
+    bands = [0 if is_bare else min(max(each.size, 16 << 10), 256 << 10) // ALIGNMENT * ALIGNMENT for each in requests]
+    ends = [each.size + 2 * band for each, band in zip(requests, bands, strict=True)]
+    starts = [0, *itertools.accumulate(-(-end // ALIGNMENT) * ALIGNMENT for end in ends[:-1])]
+    mirror = Mirror(starts[-1] + ends[-1] if ends else 0)
+    buffers: list[Buffer] = [
+        MirroredBuffer(request, guard, mirror, start, band)
+        for request, start, band in zip(requests, starts, bands, strict=False)
+    ]
+    mirror.send()
+    return buffers
+
+
+def resident_buffers(requests: Sequence[BufferRequest], guard: int, utilities: UtilityKernels) -> list[Buffer]:
+    # A copy from the host waits for the kernels before it, so those copies go first.
+    contents = [
+        _banded_copy(content, size) if read_only and isinstance(content, np.ndarray) else content
+        for content, size, read_only in requests
+    ]
+    return [
+        ResidentBuffer(content, each.size, guard, each.read_only, utilities)
+        for content, each in zip(contents, requests, strict=True)
+    ]
 
 
 def banded_bytes(size: int) -> Array:
@@ -92,11 +132,13 @@ class ResidentBuffer(Buffer):
         for band in self._bands:
             band.data.memset(guard, LARGE_BAND)
         self._read_only = read_only
+        self._fetched: np.ndarray | None = None
         self._tallies = utilities.new_tallies(3)
         if read_only:
             utilities.add_checksum(self._tallies[_BEFORE:], self.data)
 
     def start_inspection(self) -> None:
+        self._fetched = None
         self._tallies[_AFTER:].data.memset(0, self._tallies[_AFTER:].nbytes)
         for band in self._bands:
             self._utilities.flag_other_bytes(self._tallies[_STRAYS:], band, self.guard)
@@ -107,14 +149,18 @@ class ResidentBuffer(Buffer):
         return self.data
 
     def stray_write(self) -> int | None:
-        if not self._tallies.get()[_STRAYS]:
+        if not self._fetched_tallies()[_STRAYS]:
             return None
         before, after = (band.get() for band in self._bands)
         return stray_offset(before, after, self.size, self.guard)
 
     def change(self) -> str | None:
-        tallies = self._tallies.get()
+        tallies = self._fetched_tallies()
         return None if tallies[_BEFORE] == tallies[_AFTER] else "its checksum changed"
+
+    def _fetched_tallies(self) -> np.ndarray:
+        self._fetched = self._tallies.get() if self._fetched is None else self._fetched
+        return self._fetched
 
 
 def _is_banded(content: Array | int) -> bool:

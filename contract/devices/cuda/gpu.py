@@ -12,11 +12,11 @@ import numpy as np
 
 from contract.compile.entries import Entry
 from contract.compile.modules import Binary
-from contract.devices.cuda.buffers import MirroredBuffer, ResidentBuffer, TrimmedPool, banded_bytes
+from contract.devices.cuda.buffers import TrimmedPool, banded_bytes, mirrored_buffers, resident_buffers
 from contract.devices.cuda.driver_calls import encode_tensor_map, launch_in_clusters
 from contract.devices.cuda.free_memory import free_memory
 from contract.devices.cuda.utility_kernels import UtilityKernels, load_cubin
-from contract.devices.device import Allocation, Buffer, Conditions, Device, as_bytes
+from contract.devices.device import Allocation, Buffer, BufferRequest, Conditions, Device, as_bytes
 from contract.devices.failures import ContextLost, Diagnostic, LaunchRefused
 from contract.devices.launch_limits import Launch
 from contract.devices.sanitizer import RaceLog
@@ -26,6 +26,7 @@ from contract.numerics.arrays import Array, on_device, to_host
 from contract.spec.targets import capability
 
 _CUDA_ERRORS = (cupy.cuda.driver.CUDADriverError, cupy.cuda.runtime.CUDARuntimeError)
+_NOT_READY = 600  # cudaErrorNotReady
 
 
 class CudaDevice(Device):
@@ -36,7 +37,7 @@ class CudaDevice(Device):
     def __init__(self, arch: str, *, is_sanitized: bool = False, race_log: Path | None = None) -> None:
         """compute-sanitizer knows only allocations, so under it each buffer is one, with no guards and no pool."""
         super().__init__(arch)
-        self._is_sanitized = is_sanitized
+        self._is_sanitized, self.can_run_ahead = is_sanitized, not is_sanitized
         try:
             self._pool = TrimmedPool()
             cupy.cuda.set_allocator(None if is_sanitized else self._pool)
@@ -46,18 +47,18 @@ class CudaDevice(Device):
         self._races = race_log and RaceLog(race_log, self._utilities.plant_race)
         self._loaded: weakref.WeakKeyDictionary[Binary, dict[str, Any]] = weakref.WeakKeyDictionary()
 
-    def buffer(self, content: Array | int, size: int, guard: int, *, large: bool, read_only: bool) -> Buffer:
+    def buffers(self, requests: Sequence[BufferRequest], guard: int, *, large: bool) -> list[Buffer]:
         if large:
-            return ResidentBuffer(content, size, guard, read_only, self._utilities)
-        return MirroredBuffer(
-            content if isinstance(content, int) else to_host(content), size, guard, is_bare=self._is_sanitized
-        )
+            return resident_buffers(requests, guard, self._utilities)
+        if self._is_sanitized:
+            return [mirrored_buffers([each], guard, is_bare=True)[0] for each in requests]
+        return mirrored_buffers(requests, guard)
 
     def place(self, name: str, buffer: Any) -> Allocation:
         return self.allocations.add(Allocation(name, buffer.pointer, buffer.size, buffer), self.allocations.free_slot())
 
     def allocate(self, name: str, size: int, conditions: Conditions) -> Allocation:
-        buffer = self.buffer(conditions.fill, size, conditions.guard, large=not self._is_sanitized, read_only=False)
+        (buffer,) = self.buffers([BufferRequest(conditions.fill, size)], conditions.guard, large=not self._is_sanitized)
         self.synchronize()  # the host code may use a stream that does not wait for the poison
         return self.place(name, buffer)
 
@@ -79,6 +80,26 @@ class CudaDevice(Device):
     def finish(self, entry: Entry, launch: Launch) -> list[Diagnostic]:
         self._wait(launch)
         return self._races.races_in(launch) if self._races and (launch.shared or entry.static_shared) else []
+
+    def start_numbered(
+        self, module: Binary, entry: Entry, launch: Launch, arguments: Sequence[bytes], conditions: Conditions
+    ) -> int:
+        try:
+            self.disturb(conditions)
+        except _CUDA_ERRORS:
+            self._wait(launch)
+            raise
+        self.enqueue(module, entry, launch, arguments)
+        return self._utilities.scribbles_queued
+
+    def finish_numbered(self, number: int, launch: Launch, *, is_last: bool) -> None:
+        """A scribble goes before each launch, so the next one shows that this launch has ended well."""
+        utilities, stream = self._utilities, self.current_stream()
+        while not is_last and utilities.scribbles_started <= number:
+            if cupy.cuda.runtime.streamQuery(stream) != _NOT_READY:  # it has ended, or has crashed
+                break
+        if is_last or utilities.scribbles_started <= number:
+            self._wait(launch)
 
     def current_stream(self) -> int:
         return cupy.cuda.get_current_stream().ptr
@@ -104,6 +125,8 @@ class CudaDevice(Device):
         self._utilities.stall()
 
     def disturb(self, conditions: Conditions) -> None:
+        if conditions.schedule:
+            self._utilities.hold_back_the_load()
         if not self._is_sanitized:
             self._utilities.scribble(conditions.fill)
         if conditions.schedule:

@@ -49,8 +49,13 @@ __global__ void compete(u64* memory, u64 count, u64 cycles) {
 }
 
 // Shared memory keeps what the last block left in it, which is usually a harmless zero.
-__global__ void scribble(u64 word, u64 count) {
+// It also tells the host that the launches before it have ended.
+__global__ void scribble(u64 word, u64 count, volatile u64* progress, u64 number) {
   extern __shared__ u64 shared[];
+  if (blockIdx.x == 0 && threadIdx.x == 0) {
+    *progress = number;
+    __threadfence_system();
+  }
   for (u64 i = threadIdx.x; i < count; i += blockDim.x) ((volatile u64*)shared)[i] = word;
 }
 

@@ -41,6 +41,11 @@ class UtilityKernels:
         self._kernels["scribble"].max_dynamic_shared_size_bytes = self._shared
         self._playground = cupy.empty(1 << 20, np.uint64)
         self._side_stream = cupy.cuda.Stream(non_blocking=True)
+        self._earlier_work = cupy.cuda.Event(disable_timing=True)
+        self.scribbles_queued = 0
+        # In the host's memory, where it can be read during a hang and after a crash.
+        self._progress = np.frombuffer(cupy.cuda.alloc_pinned_memory(8), np.uint64, 1)
+        self._progress[0] = 0
 
     def spread(self, out: Array, pool: np.ndarray, seed: int, turn: int) -> None:
         pool_rows, width = pool.shape
@@ -64,6 +69,11 @@ class UtilityKernels:
     def differ(self, a: Array, b: Array) -> bool:
         return bool(self._reduce("differ", self.new_tallies(1), a, b).get()[0])
 
+    def hold_back_the_load(self) -> None:
+        """Until the launches before have ended, so that it meets the next one."""
+        self._earlier_work.record()
+        self._side_stream.wait_event(self._earlier_work)
+
     def compete(self, schedule: int) -> None:
         blocks = max(1, self._processors * (1 + schedule % 3) // 4)
         with self._side_stream:
@@ -73,9 +83,13 @@ class UtilityKernels:
         self._run("compete", self._playground, self._playground.size, _STALL_CYCLES, blocks=1)
 
     def scribble(self, byte: int) -> None:
-        self._run(
-            "scribble", byte * 0x0101010101010101, self._shared // 8, blocks=self._processors, shared=self._shared
-        )
+        self.scribbles_queued += 1
+        arguments = (byte * 0x0101010101010101, self._shared // 8, self._progress.ctypes.data, self.scribbles_queued)
+        self._run("scribble", *arguments, blocks=self._processors, shared=self._shared)
+
+    @property
+    def scribbles_started(self) -> int:
+        return int(self._progress[0])
 
     def plant_race(self) -> None:
         self._kernels[PLANTED]((1,), (64,), (self._playground,))

@@ -14,7 +14,7 @@ from contract.devices.runtime.library import runtime
 from contract.devices.session import Session
 from contract.devices.trace import Trace
 from contract.errors import Refused
-from contract.launchers.arguments import views_of
+from contract.launchers.arguments import Views
 from contract.launchers.host.calls import Stream
 from contract.launchers.host.dry_runs import dry_run_apart, trace_apart
 from contract.launchers.host.program import HostProgram
@@ -36,7 +36,7 @@ class HostLauncher(Launcher):
 
     def bind(self, session: Session, values: Values) -> BoundSteps:
         kernel, arrangement = self.kernel, session.conditions.arrangement
-        offered = self.scalars(values, arrangement) | views_of(kernel, values, arrangement)
+        offered = self.scalars(values, arrangement) | Views(kernel).at(values, arrangement)
         self.program.expect(offered)
         self._load_program(session)
         session.place_buffers(kernel, values)

@@ -13,7 +13,6 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
-from unittest import mock
 
 from contract.compile.nvrtc import CompileFailed
 from contract.devices.failures import CannotRun
@@ -129,6 +128,8 @@ def _replacing_builder(build: Callable[[Request, Path], Any]) -> Iterator[None]:
                 request["sources"] = [str(file).replace(str(inline), usual) for file in request["sources"]]
             return own_compile(**request)
 
+        from unittest import mock  # it brings in asyncio, which every worker would wait for
+
         with mock.patch.multiple(builder, _jit_compile=compile_extension, _get_build_directory=private_folder):
             yield
 
@@ -136,6 +137,8 @@ def _replacing_builder(build: Callable[[Request, Path], Any]) -> Iterator[None]:
 @functools.cache
 def _builder() -> Any:
     name = "torch.utils.cpp_extension"
+    from unittest import mock
+
     with mock.patch.object(logging.getLogger(name), "disabled", True):  # with no GPU, its import warns
         return importlib.import_module(name)
 
