@@ -9,13 +9,14 @@ import numpy as np
 
 from contract.cases.batch import Tensors
 from contract.cases.inputs import Inputs
+from contract.devices.session import FP8_WGMMA_BITS
 from contract.errors import NoVerdict
 from contract.gates.comparing import describe_pattern, draw_picture, element_in, first_index
 from contract.gates.findings import Violation
 from contract.gates.formula import Formula, ids_taken, of_one_row
 from contract.gates.not_run import NotRun, Why
 from contract.numerics import Usage, Verdict, as_plain
-from contract.numerics.arrays import module_of
+from contract.numerics.arrays import module_of, room_factor_of
 from contract.numerics.strength import Strength
 from contract.spec.functions import Function, user_traceback
 from contract.spec.model import Kernel
@@ -32,6 +33,7 @@ OWN_ANGLES = (
     "If the kernel computes its own frequencies, start the reference's from an interval, as in "
     "`(np.ones_like(x) * base) ** exponents`, so that their error is counted."
 )
+NARROW_SUMS = f"If the error is that of the FP8 wgmma, `assume: {{sum_bits: {FP8_WGMMA_BITS}}}` allows for it."
 ANY_ORDER = "If any order is right, judge this output with a `rule`, and return None for it from the reference."
 
 Block = Callable[[int, Inputs, Tensors], None]
@@ -57,7 +59,9 @@ class Accepted:
             self.strengths[tensor.name] = (*others, same[0] | strength if same else strength)
 
 
-def hold_to_reference(kernel: Kernel, inputs: Inputs, outputs: Tensors, xp: Any, arch: str = "") -> Accepted:
+def hold_to_reference(
+    kernel: Kernel, inputs: Inputs, outputs: Tensors, xp: Any, arch: str = "", *, has_fp8_wgmma: bool = False
+) -> Accepted:
     """Raises Violation for an element outside its interval. `arch` is that of the GPU that gave the outputs."""
     wrong: dict[str, np.ndarray] = {}
     first_wrong: dict[str, str] = {}
@@ -75,13 +79,16 @@ def hold_to_reference(kernel: Kernel, inputs: Inputs, outputs: Tensors, xp: Any,
                 element = element_in(inputs, name, (index[0] + offset, *index[1:]))
                 first_wrong.setdefault(name, f"{element}: {verdict.explain(index)}")
 
-    _in_blocks(kernel, inputs, outputs, examine, BLOCK_ELEMENTS_ON_HOST if xp is np else BLOCK_ELEMENTS_ON_GPU)
+    # Each block decodes the weights again.
+    block = BLOCK_ELEMENTS_ON_HOST if xp is np else BLOCK_ELEMENTS_ON_GPU * room_factor_of(xp)
+    _in_blocks(kernel, inputs, outputs, examine, block)
     for name, mask in wrong.items():
         pattern = describe_pattern(mask, kernel.outputs[name], inputs)
         hints = (
             [FAST_SINE] if usage.has_strict_sine and _passes_with_fast_sine(kernel, inputs, outputs, xp, arch) else []
         )
         hints += [OWN_ANGLES] if usage.has_strict_sine and not hints else []
+        hints += [NARROW_SUMS] if has_fp8_wgmma and usage.fewest_sum_bits > FP8_WGMMA_BITS else []
         hints += [ANY_ORDER] if name in kernel.unordered else []
         raise Violation("\n".join([first_wrong[name], pattern, *hints]), picture=draw_picture(mask))
     return accepted

@@ -31,9 +31,9 @@ def kernel_of(folder, body, arguments="x", role="reference", **fields):
 class StandIn:
     """As much of a Harness as gate 1 uses. The function gets fp32 or int64 arrays."""
 
-    def __init__(self, kernel, function, case, state, arch):
+    def __init__(self, kernel, function, case, state, arch, seen):
         self.kernel, self.function, self.case, self.state = kernel, function, case, state
-        self.device, self.seen, self.launches, self.evidence = SimpleNamespace(arch=arch), [], [], Evidence()
+        self.device, self.seen, self.launches, self.evidence = SimpleNamespace(arch=arch), seen, [], Evidence()
 
     def inputs(self, case=None):
         return self.state.maker.make(self.kernel, case or self.case)
@@ -68,12 +68,12 @@ class Tried:
         return {name for each in self.evidence for name in each.checked}
 
 
-def try_cases(kernel, function, checks=GATE_1, patterns=None, seed=0, arch="sm_90"):
+def try_cases(kernel, function, checks=GATE_1, patterns=None, seed=0, arch="sm_90", seen=()):
     tried, state = Tried(), SimpleNamespace(maker=InputMaker(None), judged=Memo(1000, lambda accepted: 1))
     for check in map(CHECKS.get, checks):
         for case in check.cases(kernel, seed):
             if patterns is None or case.pattern in patterns:
-                harness = StandIn(kernel, function, case, state, arch)
+                harness = StandIn(kernel, function, case, state, arch, list(seen))
                 try:
                     with np.errstate(all="ignore"):
                         check.examine(harness)

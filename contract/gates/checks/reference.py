@@ -24,6 +24,7 @@ from contract.cases.shapes import Shapes, is_option, shapes_of
 from contract.devices.device import Conditions
 from contract.devices.failures import ContextLost, Diagnostic, LaunchRefused
 from contract.devices.memory import placements
+from contract.devices.session import HAS_FP8_WGMMA
 from contract.errors import Refused
 from contract.gates.elementwise import is_elementwise, sweep_cases
 from contract.gates.findings import Evidence, NoOwnLaunch
@@ -83,7 +84,10 @@ def _judged(harness: Harness, inputs: Inputs, outputs: Tensors | None = None) ->
 
 def _accepted(harness: Harness, inputs: Inputs, outputs: Tensors) -> Accepted:
     kernel, xp = harness.kernel, array_module(outputs)
-    accepted = hold_to_reference(kernel, inputs, outputs, xp, harness.device.arch) if kernel.reference else Accepted()
+    accepted = Accepted()
+    if kernel.reference:
+        is_narrow = any(each.message.endswith(HAS_FP8_WGMMA) for each in harness.seen)
+        accepted = hold_to_reference(kernel, inputs, outputs, xp, harness.device.arch, has_fp8_wgmma=is_narrow)
     accepted.checked |= hold_to_rule(kernel, kernel.rule, inputs, outputs) if kernel.rule else set()
     for name, output in outputs.items() if _probes_rule(harness) else ():
         measured = accepted.strengths.get(name, ())

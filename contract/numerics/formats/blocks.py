@@ -6,12 +6,12 @@ A subclass says where the codes and scale fields lie in its buffers, and how tho
 
 import math
 from abc import abstractmethod
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..arrays import Array, Shape, on_device
+from ..arrays import Array, Shape, module_of, on_device
 from ..fusion import Table, contiguous, fused
 from .base import Encoded, Field, Format, Part, hex_bits, nearest_power_of_two, pick, root_mean_square, spread
 from .scalars import E2M1, E4M3, F32, U8, Exponent, Float, Scalar
@@ -35,12 +35,18 @@ def _bit_field(packed: Array, shifts: Array, mask: Array) -> Array:
     return (packed >> shifts) & mask
 
 
+@cache
+def _shifts_on(xp: Any, width: int) -> Array:
+    """Kept, because a copy to the device waits for all the work before it."""
+    return xp.asarray(np.arange(0, 8, width, dtype=np.uint8)[:, None])
+
+
 def unpack_bits(packed: Array, run: int, width: int = 4) -> Array:
     """Bytes to codes of `width` bits. Each `run` of bytes gives its lowest fields first, then its next ones."""
-    shifts = np.arange(0, 8, width, dtype=np.uint8)[:, None]
+    shifts = _shifts_on(np, width)
     runs, mask = contiguous(packed).reshape(-1, 1, run), np.uint8((1 << width) - 1)
     if on_device(packed):
-        codes = _bit_field(runs, shifts, mask)
+        codes = _bit_field(runs, _shifts_on(module_of(packed), width), mask)
     else:  # NumPy broadcasts slowly over so short an axis
         codes = np.concatenate([(runs >> shift) & mask for shift in shifts.flat], 1)
     return codes.reshape(*packed.shape[:-1], packed.shape[-1] * len(shifts))

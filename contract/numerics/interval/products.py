@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..arrays import Array, module_of, moved, require_room, take_rows, to_host
+from ..arrays import Array, module_of, moved, require_room, room_factor_of, take_rows, to_host
 from ..rules import products
 from ..rules.bounds import Bounds
 from ..rules.products import Lines, Sums, bound_sums, multiply_out, prepare
@@ -234,7 +234,7 @@ def _routed_bounds(x: Bounds, w: Lazy, plan: _Plan) -> Bounds:
     _, n, k = w.shape
     require_room(plan.shape, xp)
     left, rows = prepare(x.to(xp))
-    stacks = _Stacks(plan, batch=max(1, piece_size(xp) // max(n * k, 1)))
+    stacks = _Stacks(plan, batch=max(1, piece_size(xp) * room_factor_of(xp) // max(n * k, 1)))
     sources = moved(stacks.sources, xp)
     stacked: list[Array] = [xp.zeros((len(sources), n)), xp.zeros((len(sources), n)), 0.0]
     # One line for each expert in use, and a last one of zeros for id -1.

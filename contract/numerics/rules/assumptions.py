@@ -21,6 +21,8 @@ class Usage:
 
     remarks: set[str] = field(default_factory=set)
     has_strict_sine: bool = False
+    fewest_sum_bits: int = FP32_SUM_BITS
+    """That the contract, or any stage of the reference, assumes."""
 
 
 class Assumptions(NamedTuple):
@@ -104,6 +106,7 @@ def check_assumptions(assume: Mapping[str, object]) -> None:
 
 @contextmanager
 def _in_force(assumptions: Assumptions, record: Usage) -> Iterator[None]:
+    record.fewest_sum_bits = min(record.fewest_sum_bits, assumptions.sum_bits)
     tokens = _current.set(assumptions), _usage.set(record)
     try:
         yield

@@ -1,9 +1,12 @@
 """What particular instructions lose must pass where they can be in use, and only there."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 
 from contract import assume, rounded, routed_dot
+from contract.devices.session import CallRecord
 from contract.numerics import Usage, as_interval, assuming
 from tests.support import BACKENDS, run, write_project
 
@@ -68,6 +71,22 @@ def test_one_stage_can_be_narrow(tmp_path):
     assert (right.failures, right.remarks) == ({}, {"the reference assumes sum_bits=10 in one of its stages"})
     wrong = try_cases(kernel, lambda x, w: (x @ w.T, tensor_core(x, np.ones_like(w), 0, 10)[:, 0]), ["bound"])
     assert wrong.failures["dense"].startswith("s[")
+
+
+@pytest.mark.parametrize(
+    ("body", "assumed", "is_advised"),
+    [
+        ("return x * 2", None, True),
+        ("return x * 2", {"sum_bits": 16}, True),
+        ("return x * 2", {"sum_bits": 13}, False),
+        ("with assume(sum_bits=13):\n    return x * 2", None, False),
+    ],
+)
+def test_13_bits_are_advised_for_an_fp8_wgmma_unless_they_are_assumed(tmp_path, body, assumed, is_advised):
+    record = CallRecord()
+    record.add(SimpleNamespace(has_fp8_wgmma=True), SimpleNamespace(entry="gemm"))
+    tried = try_cases(kernel_of(tmp_path, body, assume=assumed), lambda x: x, ["bound"], ["dense"], seen=record.seen)
+    assert ("sum_bits" in tried.failures["dense"] + record.seen[0].message) == is_advised
 
 
 def test_a_stage_needs_a_known_assumption():
