@@ -52,13 +52,17 @@ class _Trial:
 
 
 def require_full_reach(harness: Harness) -> None:
-    planned = harness.executor.require_launchable(harness.case.values, is_large=True)
-    huge = _try(harness, harness.case, Sample(MOST_HELD_BYTES, FIRST_BLOCKS, planned_launches=planned))
+    planned = harness.executor.launch_count(harness.case.values)
+
+    def sampled(blocks: int) -> _Trial:
+        return _try(harness, harness.case, Sample(MOST_HELD_BYTES, blocks, planned_launches=planned))
+
+    huge = sampled(FIRST_BLOCKS)
     if not huge.failure and huge.sample.partial and (huge.short or not huge.has_passed_the_line):
-        huge = _try(harness, harness.case, Sample(MOST_HELD_BYTES, MORE_BLOCKS))
+        huge = sampled(MORE_BLOCKS)
     is_open = _may_have_stopped_by_chance(harness, huge)
     if is_open:  # few blocks of a gather touch its input, and which ones depends on the compiler
-        huge = _try(harness, harness.case, Sample(MOST_HELD_BYTES, MOST_BLOCKS))
+        huge = sampled(MOST_BLOCKS)
         is_open = _may_have_stopped_by_chance(harness, huge)
     if is_open or not huge.has_passed_the_line:
         raise NotRun(Why.SAMPLE_SAYS_NOTHING)

@@ -29,18 +29,20 @@ class Executor:
     def on_gpu(self) -> bool:
         return self.device.is_gpu and self.launcher.uses_device
 
-    def require_launchable(self, values: Values, *, is_large: bool) -> int:
-        """Saves making inputs that would be refused. Each run still asks the launcher, which may change its mind.
+    def require_launchable(self, values: Values, *, is_large: bool) -> None:
+        """Saves making inputs that would be refused. Each run still asks the launcher, which may change its mind."""
+        if is_large or self.launcher.plans_ahead:
+            self.launch_count(values)
 
-        Returns the number of launches, or 0 if that is not known.
-        """
+    def launch_count(self, values: Values) -> int:
+        """As one dry run finds it, which raises if a launch is refused. It is 0 where that needs a real run."""
         key = repr((values, self.launcher.tuning.choice))
-        if (is_large or self.launcher.plans_ahead) and key not in self._launch_counts:
+        if key not in self._launch_counts:
             try:
                 self._launch_counts[key] = len(self.launcher.dry_run(values))
             except NeedsRealRun:
                 self._launch_counts[key] = 0
-        return self._launch_counts.get(key, 0)
+        return self._launch_counts[key]
 
     def needed_target(self) -> str | None:
         """For a source that does not compile for this device: an architecture that it is written for instead."""

@@ -47,14 +47,19 @@ def same_in_chunks(harness: Harness) -> bool:
         calls = [inputs.take(slice(row, row + 1)) for row in longest.tolist()]
     rng, compared = random_generator(harness.case.seed, harness.case.id), False
     for whole in calls:
-        for how, plan in plans(whole, chunks, rng).items():
+        ways = plans(whole, chunks, rng)
+        try:
+            wanted = harness.run(whole) if ways else {}
+        except Refused:
+            continue
+        for how, plan in ways.items():
             with contextlib.suppress(Refused):
-                compared |= _follow(harness, chunks, whole, plan, how)
+                compared |= _follow(harness, chunks, whole, wanted, plan, how)
     return compared
 
 
-def _follow(harness: Harness, chunks: Chunks, whole: Inputs, plan: Plan, how: str) -> bool:
-    wanted, sizes = harness.run(whole), sizes_along(whole, chunks.along)
+def _follow(harness: Harness, chunks: Chunks, whole: Inputs, wanted: Tensors, plan: Plan, how: str) -> bool:
+    sizes = sizes_along(whole, chunks.along)
     states: Tensors = {}
     earlier, compared = None, False
     for piece in pieces_of(plan):
