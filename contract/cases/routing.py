@@ -62,7 +62,9 @@ def with_oddities(
 
 
 def _shuffled(rng: np.random.Generator, count: int) -> np.ndarray:
-    return rng.random(count).argsort(kind="stable")
+    keys = rng.random(count)
+    order = keys.argsort()  # many times as fast as a stable sort, and the same unless two keys are equal
+    return order if np.diff(keys[order]).all() else keys.argsort(kind="stable")
 
 
 def _walks(rng: np.random.Generator, starts: np.ndarray, slots: int, count: int, longest_stride: int) -> np.ndarray:

@@ -1,5 +1,6 @@
 """The shapes that a kernel is tried at: declared, edges, corners and option combinations."""
 
+import copy
 import functools
 from collections.abc import Iterable, Iterator, Sequence
 
@@ -25,14 +26,27 @@ ODD_ROUTINGS = {"duplicates": "duplicate", "unrouted": "unrouted", "total": "for
 class Shapes:
     """Cases of dense values, for the checks to vary."""
 
-    def __init__(self, kernel: Kernel, seed: int, branches: Sequence[Case] = ()) -> None:
-        """`branches` are the sizes at which the kernel's code takes another path, once a worker has found them."""
-        self.kernel, self.seed, self.branches = kernel, seed, list(branches)
+    def __init__(self, kernel: Kernel, seed: int) -> None:
+        self.kernel, self.seed = kernel, seed
+        self.branches: list[Case] = []
+        self.by_check: dict[str, list[Case]] = {}
+        """The cases of the checks that have been listed."""
+        self._branched = self
         self.batch = Batch(kernel)
         self.with_rows = self.batch.with_rows
         self.declared = [case_of(kernel, dims, Origin.SHAPE, seed) for dims in kernel.shapes]
         self.served = [case_of(kernel, dims, Origin.SERVED, seed) for dims in kernel.served]
         self.first = next((case for case in self.declared if min(case.dims.values(), default=1)), self.declared[0])
+
+    def with_branches(self, branches: Sequence[Case]) -> "Shapes":
+        """With the sizes at which the kernel's code takes another path, once a worker has found them."""
+        if not branches:
+            return self
+        if self._branched.branches != list(branches):
+            self._branched = branched = copy.copy(self)
+            branched.branches, branched.by_check = list(branches), {}
+            vars(branched).pop("everywhere", None)  # nothing else that is kept depends on them
+        return self._branched
 
     @functools.cached_property
     def edges(self) -> list[Case]:

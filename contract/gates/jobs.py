@@ -58,9 +58,16 @@ class Check:
     vacuous_because: str = "there was nothing to compare"
     parts: tuple[CheckPart, ...] = ()
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """By name, since one goes to a worker with every job."""
+        return _check_named, (self.name,)
+
     def cases(self, kernel: Kernel, seed: int, branches: Sequence[Case] = ()) -> list[Case]:
-        shapes = Shapes(kernel, seed, branches) if branches else shapes_of(kernel, seed)
-        return distinct(self.list_cases(shapes) + [case for part in self.parts for case in part.list_cases(shapes)])
+        shapes = shapes_of(kernel, seed).with_branches(branches)
+        if self.name not in shapes.by_check:
+            of_parts = [case for part in self.parts for case in part.list_cases(shapes)]
+            shapes.by_check[self.name] = distinct(self.list_cases(shapes) + of_parts)
+        return list(shapes.by_check[self.name])
 
     def run(self, harness: Harness) -> Outcome[None]:
         examine = (self.part_for(harness.case) or self).examine
@@ -68,6 +75,12 @@ class Check:
 
     def part_for(self, case: Case) -> CheckPart | None:
         return next((part for part in self.parts if isinstance(case.variation, part.variation)), None)
+
+
+def _check_named(name: str) -> Check:
+    from contract.gates.checks import CHECKS  # they import this file
+
+    return CHECKS[name]
 
 
 @dataclass(frozen=True)

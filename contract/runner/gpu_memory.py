@@ -6,6 +6,7 @@ from contract.cases.case import Origin, buffer_bytes, output_bytes
 from contract.gates.jobs import Check, Job
 from contract.gates.judging import BLOCK_ELEMENTS_ON_GPU
 from contract.launchers.kinds import kind_of
+from contract.numerics.arrays import room_factor
 from contract.numerics.interval.lazy import MOST_PIECE_ELEMENTS
 from contract.spec.model import Kernel
 
@@ -18,7 +19,7 @@ _LIVE_BLOCKS, _LIVE_PIECES = 7, 3
 """About how many float64 arrays of each size a reference holds at once."""
 
 
-def bytes_needed(kernel: Kernel, job: Job) -> float:
+def bytes_needed(kernel: Kernel, job: Job, gpu_bytes: int) -> float:
     """An estimate. A case that finds too little memory beside others is run again alone."""
     if not job.needs_gpu:
         return 0
@@ -32,22 +33,26 @@ def bytes_needed(kernel: Kernel, job: Job) -> float:
     kept = 2 * output_bytes(kernel, values)
     sizes = {name: math.prod(tensor.shape(values)) for name, tensor in kernel.tensors.items()}
     block = max(size for name, size in sizes.items() if name in kernel.outputs or kernel.tensors[name].has_rows)
-    elements = _LIVE_BLOCKS * min(block, BLOCK_ELEMENTS_ON_GPU) + _LIVE_PIECES * min(
-        max(sizes.values()), MOST_PIECE_ELEMENTS
-    )
+    room = room_factor(gpu_bytes)
+    elements = _LIVE_BLOCKS * min(block, BLOCK_ELEMENTS_ON_GPU * room)
+    elements += _LIVE_PIECES * min(max(sizes.values()), MOST_PIECE_ELEMENTS * room)
     return buffers + kept + 8 * elements
 
 
-def is_oversized(need: float) -> bool:
+def is_oversized(need: float, gpu_bytes: int) -> bool:
     """It needs even the memory that the other workers' contexts take."""
-    return MOST_BYTES < need < ALONE
+    return max(MOST_BYTES, _shared_bytes(gpu_bytes)) < need < ALONE
+
+
+def _shared_bytes(gpu_bytes: int) -> float:
+    return min(MOST_SHARED_BYTES * room_factor(gpu_bytes), gpu_bytes / 2)
 
 
 class GpuMemoryBudget:
     """What each worker on one GPU may be holding. A worker keeps its buffers from one case to the next."""
 
     def __init__(self, gpu_bytes: int) -> None:
-        self._size = min(MOST_SHARED_BYTES, gpu_bytes / 2)
+        self._size = _shared_bytes(gpu_bytes)
         self.held: dict[int, float] = {}
 
     def admits(self, worker: int, need: float, *, is_next: bool) -> bool:

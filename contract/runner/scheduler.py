@@ -1,10 +1,11 @@
 """Runs jobs until none is left, choosing each worker's next one so that it keeps its compiled code and its inputs."""
 
 import itertools
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from enum import IntEnum
+from operator import itemgetter
 from typing import Any, TypeVar
 
 from contract.cases.batch import Batch
@@ -15,6 +16,7 @@ from contract.gates.branches import BRANCHES
 from contract.gates.checklist import Checklist
 from contract.gates.findings import Answer, Outcome, Status
 from contract.gates.jobs import Job, Query
+from contract.launchers.kinds import kind_of
 from contract.runner.gpu_memory import bytes_needed, is_oversized
 from contract.runner.worker_pool import WorkerPool
 from contract.spec.model import Kernel
@@ -46,28 +48,30 @@ class Runner:
     def __exit__(self, *exception: object) -> None:
         self._workers.close()
 
+    def start_workers(self, kernels: int) -> None:
+        """Returns at once. Workers otherwise start with their first job, and it takes them a second or two."""
+        self._workers.start_for(kernels)
+
     def run(
         self, checklists: Sequence[Checklist], on_progress: Callable[[], None] = lambda: None
     ) -> Iterator[Checklist]:
         """Yields each checklist as its last job ends."""
         workers = self._workers
-        scheduler, unfinished = Scheduler(checklists, workers.launchers, workers.large), list(checklists)
+        scheduler, unfinished = Scheduler(checklists, workers), set(checklists)
         busy: dict[int, Work] = {}
         while unfinished:
             for slot in range(workers.size):
                 if slot not in busy and (work := scheduler.next_for(slot)):
                     busy[slot] = work
                     workers.give(slot, work[0].kernel, work[1])
-            finished = [checklist for checklist in unfinished if not checklist.pending]
-            unfinished = [checklist for checklist in unfinished if checklist.pending]
+            finished = [each for each in scheduler.take_changed() if not each.pending and each in unfinished]
+            unfinished.difference_update(finished)
             yield from finished
             for slot, outcome in workers.outcomes() if busy else ():
                 checklist, job = busy.pop(slot)
                 if checklist.scope.counted(job, outcome).status is Status.ERROR:
                     raise NoVerdict(outcome.reason)
-                listed = len(checklist.jobs)
-                checklist.record(job, outcome)
-                scheduler.add([(checklist, checklist.jobs[listed:])] if len(checklist.jobs) > listed else [])
+                scheduler.record(checklist, job, outcome)
             on_progress()
 
     def drive(self, scripts: Iterable[tuple[Key, Script[Result]]]) -> Iterator[tuple[Key, Result]]:
@@ -92,9 +96,14 @@ class Runner:
 
 
 class Stage(IntEnum):
-    """Each after the second needs another kind of worker, and a change of kind costs a new process."""
+    """Each after COMPILES needs another kind of worker, and a change of kind costs a new process."""
 
-    LAUNCHES, COMPILES, EMULATED, OTHER_TARGETS, MEMCHECK, RACECHECK = range(6)
+    GPU_SIZED, LAUNCHES, SEARCHES, COMPILES, EMULATED, OTHER_TARGETS, MEMCHECK, RACECHECK = range(8)
+
+    @property
+    def launches(self) -> bool:
+        """Whether it needs the run's own device."""
+        return self not in (Stage.SEARCHES, Stage.COMPILES, Stage.EMULATED)
 
 
 @dataclass(eq=False)
@@ -105,84 +114,112 @@ class JobQueue:
     """The forms of one operation, which share inputs and references."""
     work: deque[Work] = field(default_factory=deque)
     may_split: bool = False
-    is_gpu_sized: bool = False
-    launches: bool = True
-    """Whether it needs the run's own device."""
     stage: Stage = Stage.LAUNCHES
 
 
 class Scheduler:
-    def __init__(self, checklists: Sequence[Checklist], launchers: int, large: int) -> None:
-        """Only workers numbered below `launchers` launch kernels, and only those below `large` GPU-sized cases."""
-        self._launchers, self._large = launchers, large
-        self._open: list[JobQueue] = []
+    def __init__(self, checklists: Sequence[Checklist], workers: WorkerPool) -> None:
+        self._workers = workers
+        self._open: dict[Stage, dict[JobQueue, None]] = {stage: {} for stage in Stage}
+        self._open_by_family: dict[str, dict[JobQueue, None]] = defaultdict(dict)
         self._held: dict[int, JobQueue] = {}
         self._last_family: dict[int, str] = {}
-        self.add([(checklist, checklist.jobs) for checklist in checklists])
+        self._changed = dict.fromkeys(checklists)
+        self._add([(checklist, checklist.jobs) for checklist in checklists])
 
-    def add(self, listed: Sequence[tuple[Checklist, list[Job]]]) -> None:
-        gpu_sized: list[Work] = []
-        queues: list[JobQueue] = []
-        for checklist, jobs in listed:
-            work = [(checklist, job) for job in jobs if job.index not in checklist.outcomes]
-            gpu_sized += [each for each in work if each[1].needs_gpu]
-            queues += _queues_of(checklist, [job for _, job in work if not job.needs_gpu])
-        by_weights = itertools.groupby(sorted(gpu_sized, key=_sharing_order), key=lambda work: _sharing_order(work)[0])
-        first = [JobQueue("", deque(work), is_gpu_sized=True) for _, work in by_weights]
-        self._open = sorted([*first, *self._open, *queues], key=lambda queue: queue.stage)
+    def record(self, checklist: Checklist, job: Job, outcome: Outcome) -> None:
+        listed, self._changed[checklist] = len(checklist.jobs), None
+        checklist.record(job, outcome)
+        if len(checklist.jobs) > listed:
+            self._add([(checklist, checklist.jobs[listed:])])
+
+    def take_changed(self) -> list[Checklist]:
+        """Those that may have finished since this was last asked."""
+        changed, self._changed = self._changed, {}
+        return list(changed)
 
     def next_for(self, worker: int) -> Work | None:
         while queue := self._queue_for(worker):
             checklist, job = queue.work.popleft()
             if not checklist.settle(job):
                 return checklist, job
+            self._changed[checklist] = None
         return None
+
+    def _add(self, listed: Sequence[tuple[Checklist, list[Job]]]) -> None:
+        gpu_sized: list[tuple[tuple, Work]] = []
+        for checklist, jobs in listed:
+            jobs = [job for job in jobs if job.index not in checklist.outcomes]
+            memory = self._workers.gpu_bytes
+            gpu_sized += [(_sharing_order(checklist.kernel, j, memory), (checklist, j)) for j in jobs if j.needs_gpu]
+            for queue in _queues_of(checklist, [job for job in jobs if not job.needs_gpu]):
+                self._open[queue.stage][queue] = self._open_by_family[queue.family][queue] = None
+        by_weights = itertools.groupby(sorted(gpu_sized, key=itemgetter(0)), key=lambda each: each[0][0])
+        first = [JobQueue("", deque(work for _, work in group), stage=Stage.GPU_SIZED) for _, group in by_weights]
+        self._open[Stage.GPU_SIZED] = dict.fromkeys(first) | self._open[Stage.GPU_SIZED]
 
     def _queue_for(self, worker: int) -> JobQueue | None:
         queue = self._held.pop(worker, None)
         if not queue or not queue.work:
-            held = self._held.values() if worker < self._launchers else ()
+            held = self._held.values() if worker < self._workers.launchers else ()
             queue = self._claim(worker, Stage.COMPILES) or _split_off(held) or self._claim(worker, max(Stage))
         if queue:
             self._held[worker], self._last_family[worker] = queue, queue.family
         return queue
 
     def _claim(self, worker: int, last: Stage) -> JobQueue | None:
-        if not self._open:
+        """A GPU-sized queue; or else one of the worker's last family; or else of a family that no other is at."""
+        stages = [
+            stage for stage, queues in self._open.items() if queues and stage <= last and self._suits(worker, stage)
+        ]
+        if not stages:
             return None
-        mine, others = self._last_family.get(worker), {queue.family for queue in self._held.values()}
-
-        def preference(queue: JobQueue) -> tuple[bool, bool, bool]:
-            return not queue.is_gpu_sized, not (queue.family and queue.family == mine), queue.family in others - {""}
-
-        def may_take(queue: JobQueue) -> bool:
-            return worker < self._large if queue.is_gpu_sized else worker < self._launchers or not queue.launches
-
-        queue = min(
-            (each for each in self._open if each.stage <= last and may_take(each)), key=preference, default=None
+        mine, others = self._last_family.get(worker), {queue.family for queue in self._held.values()} - {""}
+        choices = itertools.chain(
+            self._open[Stage.GPU_SIZED] if Stage.GPU_SIZED in stages else (),
+            (queue for queue in (self._open_by_family[mine] if mine else ()) if queue.stage in stages),
+            (queue for stage in stages for queue in self._open[stage] if queue.family not in others),
+            self._open[stages[0]],
         )
-        if queue:
-            self._open.remove(queue)
+        queue = next(choices)
+        del self._open[queue.stage][queue]
+        self._open_by_family[queue.family].pop(queue, None)
         return queue
+
+    def _suits(self, worker: int, stage: Stage) -> bool:
+        if stage is Stage.GPU_SIZED:
+            return worker < self._workers.large
+        return worker < self._workers.launchers or not stage.launches
 
 
 def _queues_of(checklist: Checklist, jobs: list[Job]) -> Iterable[JobQueue]:
-    kernel, queues = checklist.kernel, dict[object, JobQueue]()
+    kernel, queues = checklist.kernel, dict[tuple[Stage, str], JobQueue]()
     family = kernel.label if kernel.is_control else (kernel.same_as or kernel).label
     # A kernel's branches make more work, so they are looked for first. A control is usually red without them.
     for job in sorted(jobs, key=lambda job: kernel.is_control or job.task is not BRANCHES):
         if tool := job.case.sanitizer:
-            queue = JobQueue(tool.name, stage=Stage[tool.name])
+            key = Stage[tool.name], tool.name
         elif job.case.target:
-            queue = JobQueue(job.case.target, stage=Stage.OTHER_TARGETS)
+            key = Stage.OTHER_TARGETS, job.case.target
         elif job.needs_emulator and checklist.scope.has_gpu:
-            queue = JobQueue("", launches=False, stage=Stage.EMULATED)
-        elif job.task.launches or job.task is BRANCHES:
-            queue = JobQueue(family, may_split=not kernel.is_control)
+            key = Stage.EMULATED, ""
+        elif job.task is BRANCHES:
+            key = _place_of_search(checklist, queues) or (Stage.LAUNCHES, family)
         else:
-            queue = JobQueue("", launches=False, stage=Stage.COMPILES)
-        queues.setdefault((queue.stage, queue.family), queue).work.append((checklist, job))
+            key = (Stage.LAUNCHES, family) if job.task.launches else (Stage.COMPILES, "")
+        if key not in queues:
+            queues[key] = JobQueue(key[1], may_split=key[0] is Stage.LAUNCHES and not kernel.is_control, stage=key[0])
+        queues[key].work.append((checklist, job))
     return queues.values()
+
+
+def _place_of_search(checklist: Checklist, queues: Iterable[tuple[Stage, str]]) -> tuple[Stage, str] | None:
+    """Where the search for branches needs no device, it need not hold up a worker that has one."""
+    if not kind_of(checklist.kernel).plans_ahead:
+        return None
+    if checklist.kernel.is_control:
+        return min((key for key in queues if key[0] <= Stage.EMULATED), default=None)
+    return (Stage.SEARCHES, "") if checklist.scope.has_gpu else None
 
 
 def _split_off(held: Iterable[JobQueue]) -> JobQueue | None:
@@ -193,16 +230,15 @@ def _split_off(held: Iterable[JobQueue]) -> JobQueue | None:
     return JobQueue(longest.family, deque(reversed(back_half)), may_split=True)
 
 
-def _sharing_order(work: Work) -> tuple:
+def _sharing_order(kernel: Kernel, job: Job, gpu_bytes: int) -> tuple:
     """Jobs with the same weights, and then the same inputs, go together.
 
     `wide` goes first: it needs the GPU's memory to itself, and little of the host, which is busy compiling then.
     Controls go late, since most are red by then. The very largest cases go last, when other workers can be let go.
     """
-    (checklist, job), kernel = work, work[0].kernel
     inputs = [(tensor.type, tensor.shape(Batch(kernel).sized(job.case.values, 1))) for tensor in kernel.inputs.values()]
     weights = job.case.pattern if job.case.pattern in ("exact", "cancelling") else ""
     family = (kernel.same_as or kernel).label
-    is_last = is_oversized(bytes_needed(kernel, job))
+    is_last = is_oversized(bytes_needed(kernel, job, gpu_bytes), gpu_bytes)
     queue = (is_last, kernel.is_control, job.case.origin is not Origin.WIDE, job.case.origin, inputs, weights)
-    return queue, job.case.rows, job.case.id, family, checklist.kernel.same_as is not None
+    return queue, job.case.rows, job.case.id, family, kernel.same_as is not None

@@ -13,31 +13,35 @@ from typing import Any
 
 from contract.activity import own_board
 from contract.compile import nvrtc
+from contract.compile.cache import cached
 from contract.devices.device import Device
 from contract.devices.machine import Machine
 from contract.errors import NoVerdict
 from contract.gates.harness import WorkerState
 from contract.gates.jobs import examine
+from contract.numerics import host_loops
 from contract.processes import connection_to_parent
 from contract.runner.channel import Channel
 from contract.spec.model import Kernel
 
 _PR_SET_PDEATHSIG = 1
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 
 def serve() -> None:
     _die_with_parent()
+    _keep_freed_memory()
+    host_loops.keep_code_in(cached)
     connection, board = Channel(connection_to_parent()), own_board()
     assert board is not None
     try:
         state = WorkerState(open_device(*connection.receive()), board.announce)
         gc.freeze()
-        kernel: Kernel
+        kernels: dict[int, Kernel] = {}
         while not state.is_spent:
-            new_kernel, job, gpu_bytes = connection.receive()
-            if new_kernel is not None:
-                kernel = new_kernel
-                kernel.edits.apply()
+            place, new_kernel, job, gpu_bytes = connection.receive()
+            kernel = kernels[place] = new_kernel or kernels[place]
+            kernel.edits.apply()
             board.refresh()
             state.clear_for(job.case, gpu_bytes)
             outcome = examine(state, _built_for(kernel, job.case.target) if job.case.target else kernel, job)
@@ -69,6 +73,13 @@ def open_device(machine: Machine, launches: bool, is_sanitized: bool = False, ra
     except ImportError as error:
         raise NoVerdict(f"CuPy is installed but cannot be imported: {error}") from None
     return CudaDevice(machine.arch, is_sanitized=is_sanitized, race_log=race_log)
+
+
+def _keep_freed_memory() -> None:
+    """Otherwise glibc returns NumPy's temporaries to the system, and the next ones fault in page by page."""
+    if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
+        mallopt(_M_MMAP_THRESHOLD, 32 << 20)
+        mallopt(_M_TRIM_THRESHOLD, 128 << 20)
 
 
 def _die_with_parent() -> None:

@@ -39,7 +39,7 @@ class WorkerPool:
     """Workers go by slot numbers. Slot n is on GPU n, round and round."""
 
     def __init__(self, machine: Machine, jobs: int | None, timeout: float) -> None:
-        self._machine, self._timeout = machine, timeout
+        self._machine, self._timeout, self.gpu_bytes = machine, timeout, machine.memory
         self._budgets = [GpuMemoryBudget(machine.memory) for _ in machine.gpus or [None]]
         gpus = len(self._budgets)
         self.size = self.launchers = jobs or min(len(os.sched_getaffinity(0)), MOST_WORKERS * gpus)
@@ -52,10 +52,16 @@ class WorkerPool:
         self._waiting: dict[int, _Task] = {}
         self._working: dict[int, _Task] = {}
 
+    def start_for(self, kernels: int) -> None:
+        """Of each kind, as many workers as this many kernels are sure to keep busy."""
+        for slot in [*range(self.launchers)[: 2 * kernels], *range(self.launchers, self.size)[: 2 * kernels]]:
+            self._hire(slot, self._kind_for(slot, None))
+
     def give(self, slot: int, kernel: Kernel, job: Job) -> None:
         """A slot has one job at a time. It starts when there is memory."""
-        self._waiting[slot] = _Task(kernel, job, bytes_needed(kernel, job))
-        if not is_oversized(self._waiting[slot].need):  # until every slot has its job, a busy one may look idle
+        self._waiting[slot] = _Task(kernel, job, bytes_needed(kernel, job, self.gpu_bytes))
+        # Until every slot has its job, a busy one may look idle.
+        if not is_oversized(self._waiting[slot].need, self.gpu_bytes):
             self._start_if_it_fits(slot)
 
     def outcomes(self) -> Iterator[tuple[int, Outcome]]:
@@ -103,30 +109,34 @@ class WorkerPool:
             self._start(slot, self._waiting.pop(slot))
 
     def _lacks_room_beside_contexts(self, need: float) -> bool:
-        return is_oversized(need) and 0.7 * self._machine.memory < need < self._machine.memory
+        return is_oversized(need, self.gpu_bytes) and 0.7 * self.gpu_bytes < need < self.gpu_bytes
 
     def _start(self, slot: int, task: _Task) -> None:
-        machine, setup = kind = self._kind_for(slot, task.job)
-        last = self._workers[slot].kernel if slot in self._workers else None
-        if last and (self._kinds[slot] != kind or last.edits != task.kernel.edits):
-            self._dismiss(slot)
-        if slot not in self._workers:
-            self._workers[slot], self._kinds[slot] = Worker(machine, self._timeout, setup), kind
+        kind = self._kind_for(slot, task.job)
+        if slot in self._workers:
+            last = self._workers[slot].kernel
+            if self._kinds[slot] != kind or (last and last.edits != task.kernel.edits):
+                self._dismiss(slot)
+        self._hire(slot, kind)
         self._budget(slot).enter(slot, task.need)
         self._working[slot] = task
         self._workers[slot].start(task.kernel, task.job, task.need or ALONE)
 
-    def _kind_for(self, slot: int, job: Job) -> tuple[Machine, WorkerSetup]:
+    def _hire(self, slot: int, kind: tuple[Machine, WorkerSetup]) -> None:
+        if slot not in self._workers:
+            self._workers[slot], self._kinds[slot] = Worker(kind[0], self._timeout, kind[1]), kind
+
+    def _kind_for(self, slot: int, job: Job | None) -> tuple[Machine, WorkerSetup]:
         """Host code keeps what it learns of a device, so one process serves one."""
         machine, gpus = self._machine, self._machine.gpus
-        if job.task is REST:
+        if job and job.task is REST:
             return self._kinds[slot]
-        if job.case.target:
+        if job and job.case.target:
             machine = replace(machine, arch=base_architecture(job.case.target))
-        if machine.backend == "cuda" and (job.needs_emulator or slot >= self.launchers):
+        if machine.backend == "cuda" and ((job and job.needs_emulator) or slot >= self.launchers):
             return machine, WorkerSetup(NO_GPU, False, None)
         # The cpu backend sees by itself what the sanitizer saw, when it replays such a case.
-        sanitizer = job.case.sanitizer if machine.backend == "cuda" else None
+        sanitizer = job.case.sanitizer if job and machine.backend == "cuda" else None
         return machine, WorkerSetup(gpus[slot % len(gpus)] if gpus else None, True, sanitizer)
 
     def _dismiss(self, *slots: int) -> None:

@@ -1,6 +1,7 @@
 """The parent's end of a worker: sends it a job, and turns its death or its silence into an outcome."""
 
 import contextlib
+import itertools
 import math
 import os
 import signal
@@ -28,6 +29,8 @@ LOOK_SECONDS = 1.0
 RESEND_SECONDS = 0.05
 REPEAT_SECONDS = 60
 """Between two lines about the same wait."""
+KERNELS_HELD = 16
+"""By a worker, so that one which goes back and forth between kernels is not sent their sources each time."""
 # The workers already use every core.
 _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
 
@@ -62,6 +65,8 @@ class Worker:
         race_log = self.sanitizer and self.sanitizer.race_log
         self._channel.post((machine, setup.launches, bool(self.sanitizer), race_log))
         self.kernel: Kernel | None = None
+        self._held: dict[int, Kernel] = {}
+        self._places = itertools.cycle(range(KERNELS_HELD))
         self.job: Job | None = None
         self.next_look = math.inf
         """When to poll it, even if it has said nothing."""
@@ -71,7 +76,11 @@ class Worker:
 
     def start(self, kernel: Kernel, job: Job, gpu_bytes: float) -> None:
         self._board.announce(None)
-        self._channel.post((None if kernel is self.kernel else kernel, job, gpu_bytes))
+        place = next((at for at, held in self._held.items() if held is kernel), None)
+        if is_new := place is None:
+            place = next(self._places)
+            self._held[place] = kernel
+        self._channel.post((place, kernel if is_new else None, job, gpu_bytes))
         self.kernel, self.job, self._stopped_since = kernel, job, None
         self._next_check = time.monotonic() + min(LOOK_SECONDS, self._timeout)
         self._plan_next_look()

@@ -135,7 +135,7 @@ def test_work_spreads_over_the_gpus_and_the_other_workers_only_compile(
     run_all(replace(GPU, gpus=("GPU-a", "3"), is_shareable=is_shareable), checklists, jobs)
     assert {setup.gpu for setup, _, job in farm.starts if job.needs_gpu} == {"GPU-a", "3"}
     assert sum(worker.setup.launches for worker in farm.workers) == contexts
-    assert {job.check for setup, _, job in farm.starts if not setup.launches} == {"limits", "race", "wide"}
+    assert {job.check for setup, _, job in farm.starts if not setup.launches} == {"branches", "limits", "race", "wide"}
     assert all(setup.gpu == "-1" for setup, _, job in farm.starts if job.needs_emulator)
 
 

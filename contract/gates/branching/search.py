@@ -220,7 +220,7 @@ class Search:
         for point in points:
             noted = self.out_of_bounds if self._prober.moved_though_fixed(point) else self.witnesses
             for feature in features_of(self._prober.answers(point) or {}):
-                if feature in noted or feature in self.witnesses or feature == ignoring:
+                if feature in self.witnesses or feature in noted or feature == ignoring:
                     continue
                 question = feature[0]
                 if question.topic.is_minor and self._prober.past_all_listed(point):

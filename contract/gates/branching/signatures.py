@@ -1,6 +1,7 @@
 """Sums up which code a dry run shows to be taken, so that two sizes can be compared."""
 
 import contextlib
+import functools
 import re
 from collections import Counter
 from collections.abc import Hashable, Iterator
@@ -79,13 +80,16 @@ class Signer:
         self._read: dict[str, UniformConditions | None] = {}
         self._bytes_read = 0
         self._questions: dict[tuple[str, Condition], Question | None] = {}
+        self._known: dict[tuple[object, ...], list[Feature]] = {}
         self.has_unread_ptx = False
 
     def answers(self, trace: Trace) -> Answers:
-        found: dict[Question, dict[Hashable, None]] = {}
+        found: Answers = {}
         for question, answer in self._features(trace):
-            found.setdefault(question, {})[answer] = None
-        return {question: tuple(each) for question, each in found.items()}
+            earlier = found.get(question, ())
+            if answer not in earlier:
+                found[question] = (*earlier, answer)
+        return found
 
     def _features(self, trace: Trace) -> Iterator[Feature]:
         for function in trace.functions:
@@ -102,7 +106,10 @@ class Signer:
             yield KERNELS, tuple(counts)
             yield from ((Question(Topic.COUNT, name), min(count, MANY_LAUNCHES)) for name, count in counts.items())
             for each in trace.launches:
-                yield from self._of_launch(each)
+                key = each.launch, each.ptx, each.variant, *each.arguments
+                if key not in self._known:  # along one dim, most launches stay as they are
+                    self._known[key] = list(self._of_launch(each))
+                yield from self._known[key]
 
     def _of_launch(self, traced: TracedLaunch) -> Iterator[Feature]:
         launch, name = traced.launch, bare_name(traced.launch.entry)
@@ -122,7 +129,7 @@ class Signer:
             self._bytes_read += len(traced.ptx)
             if self._bytes_read <= MOST_PTX_BYTES:
                 with contextlib.suppress(Unsupported):
-                    self._read[traced.ptx] = UniformConditions(traced.ptx, traced.symbol)
+                    self._read[traced.ptx] = _conditions_in(traced.ptx, traced.symbol)
             self.has_unread_ptx |= self._read[traced.ptx] is None
         return self._read.get(traced.ptx)
 
@@ -141,6 +148,12 @@ class Signer:
         lines = "".join(line for text in texts for line in text.split("\n")[int(number) - 1 :][:1])
         code = lines.partition("//")[0]
         return bool(_LOOP.search(code)) and not _BRANCH.search(code)
+
+
+@functools.lru_cache(maxsize=8)
+def _conditions_in(ptx: str, symbol: str) -> UniformConditions:
+    """Kernels often share an entry, as the forms of a matmul do their plan."""
+    return UniformConditions(ptx, symbol)
 
 
 def variant_features(traced: TracedLaunch) -> Iterator[Feature]:
