@@ -20,6 +20,7 @@ nav:
       - Check my PyTorch extension: pytorch.md
       - Check my Triton kernel: triton.md
       - Check my attention kernel: attention.md
+      - Run it on every save: every-save.md
       - Run it in CI: ci.md
       - A check failed, what now?: failures.md
   - Reference:

@@ -49,13 +49,20 @@ def run_contract() -> None:
 
 def list_contract(contract: options.ContractFile = None, sets: options.Sets = None, only: options.Only = None) -> None:
     """List the sets, kernels and controls of a contract, and the checks that have no control."""
-    from contract.starter.unfinished import load_finished
+    from contract.dependencies.remembering import remembered
 
     file, is_bundled = find_contract(contract)
-    loaded = load_finished(file)
-    from contract.cli.listing import listing
 
-    lines = listing(loaded, sets or [], only or [])
+    def make() -> list[str]:
+        from contract.starter.unfinished import load_finished
+
+        loaded = load_finished(file)
+        from contract.cli.listing import listing
+
+        return listing(loaded, sets or [], only or [])
+
+    # Which checks apply is known only to the whole checker, and importing that takes most of the time.
+    lines = remembered(("list", Path.cwd(), file, sets, only), make)
     print(printable("\n".join([f"{'the bundled ' * is_bundled}{short_path(file)}", *lines])))
 
 

@@ -82,6 +82,8 @@ def compile_object(source: Source, wrapper: str, arch: str, *, with_torch: bool)
         return made
 
     made = cached(key, make, lambda stored: all(_digest(file) == each for file, each in stored["headers"].items()))
+    # For contract/dependencies, which sees only what Python opens.
+    sys.audit("kernelgate.headers", made["headers"].keys() - set(map(str, source.files)))
     if made["error"]:
         raise _failure(made["error"])
     device = Compiled(made["ptx"], made["cubin"], made["log"], {}) if made["ptx"] else None

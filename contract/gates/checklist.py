@@ -1,6 +1,6 @@
 """A kernel's or a control's jobs, their outcomes so far, and which jobs are still worth running."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -55,6 +55,7 @@ class Checklist:
         """The targets that the emulator has turned out not to run."""
         self.not_applicable: set[int] = set()
         """The jobs that have turned out to be about launches which only a library makes."""
+        self.on_outcome: Callable[[Outcome], None] = lambda outcome: None
         self._can_emulate = True
 
     def record(self, job: Job, outcome: Outcome | None) -> None:
@@ -68,6 +69,7 @@ class Checklist:
             self.outcomes[job.index] = outcome = self.scope.counted(job, outcome)
             self._can_emulate &= outcome.reason != Why.NOT_EMULATED
             self._note(job, outcome)
+            self.on_outcome(outcome)
 
     def settle(self, job: Job) -> bool:
         """Records the job without running it if its result can no longer matter, and says whether it did."""

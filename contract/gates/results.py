@@ -119,6 +119,8 @@ class Report:
     baseline: dict[str, Any] | None = None
     shard: dict[str, Any] | None = None
     """Its `index` and `count`, and the whole run's `sources` and `order` of kernels and controls."""
+    reused: list[str] = field(default_factory=list)
+    """The kernels and controls whose results `--changed` took from an earlier run."""
 
     def checks_with(self, status: CheckStatus) -> list[str]:
         return [name for kernel in self.kernels for name, each in kernel.checks.items() if each == status]

@@ -18,8 +18,8 @@ class Display:
     def progress(self, done: int, total: int) -> None:
         pass
 
-    def finished(self, result: KernelResult | ControlResult) -> None:
-        self.say(text.kernel_line(result) if isinstance(result, KernelResult) else text.control_line(result))
+    def finished(self, result: KernelResult | ControlResult, *, is_reused: bool = False) -> None:
+        self.say(text.result_line(result, is_reused=is_reused))
 
     def close(self) -> None:
         pass

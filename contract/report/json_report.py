@@ -14,7 +14,8 @@ from contract.report.summary import summary_line
 
 def report_json(report: Report) -> str:
     head = {"version": REPORT_VERSION, "summary": summary_line(report), "exit_code": report.exit_code}
-    return json.dumps(head | dataclasses.asdict(report), indent=2) + "\n"
+    fields = {key: value for key, value in dataclasses.asdict(report).items() if value or key != "reused"}
+    return json.dumps(head | fields, indent=2) + "\n"
 
 
 def read_versioned(file: Path) -> dict[str, Any]:
@@ -63,12 +64,13 @@ def shard_report(name: str, data: Mapping[str, Any]) -> Report:
         ]
         controls = [ControlResult(**control) for control in data["controls"]]
         fields = {key: data[key] for key in ("backend", "device", "seed", "selection", "environment")}
+        reused = list(map(str, data.get("reused", ())))
         shard = data["shard"] and {key: data["shard"][key] for key in ("index", "count", "sources", "order")}
     except (KeyError, TypeError) as error:
         raise NoVerdict(f"{name}: this report is damaged, or from another version of Kernelgate: {error}") from None
     if shard is None:
         raise NoVerdict(f"{name}: this is the report of a whole run, not of a --shard")
-    return Report(**fields, kernels=kernels, controls=controls, shard=shard)
+    return Report(**fields, kernels=kernels, controls=controls, shard=shard, reused=reused)
 
 
 def merge_reports(reports: list[tuple[str, Report]]) -> Report:
@@ -90,9 +92,13 @@ def merge_reports(reports: list[tuple[str, Report]]) -> Report:
     controls = [control for report in by_index.values() for control in report.controls]
     if sorted([*(kernel.label for kernel in kernels), *(control.label for control in controls)]) != sorted(order):
         raise NoVerdict("the shards do not hold each kernel and control once; was a report edited?")
-    kernels.sort(key=lambda kernel: order.index(kernel.label))
-    controls.sort(key=lambda control: order.index(control.label))
-    return replace(first, selection=_without_shard(first), kernels=kernels, controls=controls, shard=None)
+    place = {label: at for at, label in enumerate(order)}
+    kernels.sort(key=lambda kernel: place[kernel.label])
+    controls.sort(key=lambda control: place[control.label])
+    reused = [label for report in by_index.values() for label in report.reused]
+    return replace(
+        first, selection=_without_shard(first), kernels=kernels, controls=controls, shard=None, reused=reused
+    )
 
 
 def _without_shard(report: Report) -> list[str]:

@@ -25,7 +25,10 @@ def summary_line(report: Report) -> str:
         f"{report.limit_problems} limit problems",
         f"on {report.device}",
     ]
+    reused = set(report.reused)
     counts = {
+        "kernels reused": sum(kernel.label in reused for kernel in report.kernels),
+        "controls reused": sum(control.label in reused for control in report.controls),
         "kernels not run": kernels[CheckStatus.NOT_RUN],
         "cases not run": sum(sum(kernel.cases_not_run.values()) for kernel in report.kernels),
         "controls not run": controls[ControlStatus.NOT_RUN],

@@ -28,6 +28,10 @@ def control_line(control: ControlResult) -> str:
     return f"{control.status.replace('missed', 'MISSED'):<8}{control.label}  (control for {control.expect})"
 
 
+def result_line(result: KernelResult | ControlResult, *, is_reused: bool) -> str:
+    return (kernel_line(result) if isinstance(result, KernelResult) else control_line(result)) + "  reused" * is_reused
+
+
 def failure_text(kernel: KernelResult, failure: Failure) -> str:
     word = "KNOWN" if failure.known else "LIMIT" if failure.check == "limits" else "FAIL"
     title = f"{word} {kernel.label}"

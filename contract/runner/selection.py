@@ -3,7 +3,7 @@
 import hashlib
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from dataclasses import dataclass, replace
 
 import contract
@@ -39,10 +39,13 @@ def parse_shard(text: str) -> Shard:
 
 def families(kernels: Sequence[Kernel], controls: Sequence[Control]) -> list[set[Kernel]]:
     """Kernels tied by `same_as` stay together, because each one's verdict looks at the other's."""
-    groups: list[set[Kernel]] = []
+    family_of: dict[Kernel, set[Kernel]] = {}
     for kernel in [*kernels, *(control.of for control in controls)]:
-        tied = {kernel, kernel.same_as or kernel}
-        groups = [group for group in groups if not group & tied] + [tied.union(*(g for g in groups if g & tied))]
+        own, partners = (family_of.setdefault(each, {each}) for each in (kernel, kernel.same_as or kernel))
+        if own is not partners:
+            partners |= own
+            family_of |= dict.fromkeys(own, partners)
+    groups = {id(group): group for group in family_of.values()}.values()
     return sorted(groups, key=lambda group: min(kernel.where.line for kernel in group))
 
 
@@ -55,6 +58,30 @@ def sources_fingerprint(loaded: Contract, kernels: Sequence[Kernel]) -> str:
     planted = [sorted(files_of(kernel).values()) for kernel in kernels if kernel.is_control]
     stored = [t.values.file.stat().st_size for kernel in kernels for t in kernel.inputs.values() if t.values.file]
     return hashlib.sha256(repr((contract.__version__, named, planted, stored)).encode()).hexdigest()
+
+
+@dataclass(frozen=True)
+class Plan:
+    """What a run is to decide. Listing the cases takes far longer, and a reused result needs none."""
+
+    kernels: dict[Kernel, tuple[str, ...]]
+    """Each with its checks."""
+    only_for_controls: set[Kernel]
+    """These are run only as a clean baseline, and are not counted."""
+    controls: list[Control]
+
+    @property
+    def counted(self) -> list[Kernel]:
+        kernels = [kernel for kernel in self.kernels if kernel not in self.only_for_controls]
+        return kernels + [control.kernel for control in self.controls]
+
+    def checklists(self, scope: Scope, without: Container[Kernel] = ()) -> list[Checklist]:
+        checklists: list[Checklist] = [
+            KernelChecklist(kernel, replace(scope, checks=checks), is_counted=kernel not in self.only_for_controls)
+            for kernel, checks in self.kernels.items()
+            if kernel not in without
+        ]
+        return checklists + [ControlChecklist(each, scope) for each in self.controls if each.kernel not in without]
 
 
 @dataclass(frozen=True)
@@ -93,23 +120,24 @@ class Selection:
         has_gpu = machine.backend == "cuda"
         return Scope(self.checks or tuple(CHECKS), seed, has_gpu, self.cases, self.sanitize, machine.arch)
 
-    def checklists(self, contract: Contract, seed: int, machine: Machine) -> list[Checklist]:
+    def plan(self, contract: Contract, seed: int) -> Plan:
         kernels, controls = self.subjects(contract)
-        scope = self.scope(seed, machine)
-        checklists: list[Checklist] = [KernelChecklist(kernel, scope) for kernel in kernels]
-        for clean in dict.fromkeys(control.of for control in controls if control.of not in kernels):
-            expected = [control.expect for control in controls if control.of == clean]
-            checklists.append(KernelChecklist(clean, replace(scope, checks=expected), is_counted=False))
-        applies = {job.check for checklist in checklists for job in checklist.jobs}.union(
-            *(each.kernel.waive for each in checklists)
-        )
-        if not applies & set(scope.checks) and not self.cases:
+        selected = self.checks or tuple(CHECKS)
+        checks = dict.fromkeys(kernels, selected)
+        only_for_controls = {control.of for control in controls} - checks.keys()
+        for control in (control for control in controls if control.of in only_for_controls):
+            checks[control.of] = (*checks.get(control.of, ()), control.expect)
+        applying = (name in k.waive or CHECKS[name].cases(k, seed) for k, names in checks.items() for name in names)
+        if not self.cases and not any(applying):
             raise NoVerdict(f"nothing is selected: {' '.join(self.narrowing())} applies to none of the kernels")
         if self.shard:
             kernels, controls = self.shard.part_of(kernels, controls)
             mine = {*kernels, *(control.of for control in controls)}
-            checklists = [checklist for checklist in checklists if checklist.kernel in mine]
-        return checklists + [ControlChecklist(control, scope) for control in controls]
+            checks = {kernel: names for kernel, names in checks.items() if kernel in mine}
+        return Plan(checks, only_for_controls, controls)
+
+    def checklists(self, contract: Contract, seed: int, machine: Machine) -> list[Checklist]:
+        return self.plan(contract, seed).checklists(self.scope(seed, machine))
 
     def require_cases(self, checklists: list[Checklist]) -> None:
         """After the run, since the cases at a kernel's branches are found during it. A shard may lack any."""

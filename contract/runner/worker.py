@@ -14,6 +14,7 @@ from typing import Any
 from contract.activity import own_board
 from contract.compile import nvrtc
 from contract.compile.cache import cached
+from contract.dependencies.tracking import Account, tracking
 from contract.devices.device import Device
 from contract.devices.machine import Machine
 from contract.errors import NoVerdict
@@ -44,7 +45,8 @@ def serve() -> None:
             kernel.edits.apply()
             board.refresh()
             state.clear_for(job.case, gpu_bytes)
-            outcome = examine(state, _built_for(kernel, job.case.target) if job.case.target else kernel, job)
+            with tracking(Account(kernel.dependency_log, kernel.label) if kernel.dependency_log else None):
+                outcome = examine(state, _built_for(kernel, job.case.target) if job.case.target else kernel, job)
             sys.stdout.flush()
             connection.send(("last" if state.is_spent else "outcome", outcome))
         os._exit(0)  # with the context lost, every object's clean-up would print an error

@@ -121,6 +121,8 @@ class Kernel:
     is_control: bool = False
     edits: PythonEdits = field(default_factory=PythonEdits)
     """What a control or a mutant changes in the Python that the launcher runs."""
+    dependency_log: Path | None = None
+    """Where a worker notes what it reads for this kernel, so that the result can be reused."""
     identity: uuid.UUID = field(default_factory=uuid.uuid4)
     """Lets a worker recognise a kernel that it was sent before."""
 

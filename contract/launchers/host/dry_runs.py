@@ -13,6 +13,7 @@ from multiprocessing.connection import Connection
 from typing import Any
 
 from contract.compile.nvrtc import CompileFailed
+from contract.dependencies.tracking import current_account, tracking
 from contract.devices.dry_run import dry_device
 from contract.devices.failures import CannotRun, Crashed, LaunchFailed, NeedsRealRun
 from contract.devices.launch_limits import Launch
@@ -64,7 +65,8 @@ def _ask(launcher: Launcher, values: Values, target: str | None, *, is_traced: b
     is_known = arch in _last_served and _last_served[arch]() is launcher
     subject = None if is_known else (type(launcher), launcher.kernel, launcher.expected)
     try:
-        connection.send((subject, dict(values), arch, target, is_traced, wants_lines, launcher.tuning.choice))
+        request = (subject, dict(values), arch, target, is_traced, wants_lines, launcher.tuning.choice)
+        connection.send((current_account(), *request))
         _last_served[arch] = weakref.ref(launcher)
         while (message := connection.recv())[0] == "running":
             _, running, restarts_clock = message
@@ -105,13 +107,13 @@ def serve() -> None:
     subject = None
     while True:
         try:
-            new_subject, *request, wants_lines, choice = connection.recv()
+            account, new_subject, *request, wants_lines, choice = connection.recv()
         except (EOFError, ConnectionError):
             os._exit(0)
         subject, tuning = new_subject or subject, Tuning(choice)
         try:
             lines = PythonLines()
-            with lines.tracing() if wants_lines else contextlib.nullcontext():
+            with tracking(account), lines.tracing() if wants_lines else contextlib.nullcontext():
                 reply = "launches", dry_run(subject, tuning, *request)
             reply = ("lines", lines) if wants_lines else reply
         except CannotRun as error:

@@ -1,0 +1,59 @@
+"""Whose code is running: the user's, a library's or the checker's."""
+
+import functools
+import os
+from enum import Enum, auto
+from types import FrameType
+from typing import NamedTuple
+
+from contract.dependencies.states import STANDARD_LIBRARY, is_in_site_packages
+from contract.spec.paths import PACKAGE
+
+_HERE = f"{PACKAGE}/dependencies/"
+
+
+class Author(Enum):
+    PYTHON = auto()
+    CHECKER = auto()
+    LIBRARY = auto()
+    USER = auto()
+
+
+@functools.cache
+def author_of(file: str) -> Author:
+    if file.startswith("<") or (real := os.path.realpath(file)).startswith(_HERE):
+        return Author.PYTHON  # the hooks only pass a call on
+    if real.startswith(f"{PACKAGE}/") and not real.startswith(f"{PACKAGE}/suite/"):
+        return Author.CHECKER
+    if is_in_site_packages(file):
+        return Author.LIBRARY
+    return Author.PYTHON if file.startswith(STANDARD_LIBRARY) else Author.USER
+
+
+class Callers(NamedTuple):
+    author: Author
+    """Of the nearest caller outside Python's own library."""
+    file: str
+    """That caller's."""
+    through: list[str]
+    """The files of Python's own library that lie between."""
+    users_files: list[str]
+    """All that are on the stack."""
+    own_file: str
+    """The checker's nearest, from the package's folder."""
+
+    def came_through(self, *modules: str) -> bool:
+        return any(module in file for file in self.through for module in modules)
+
+
+def callers_of(frame: FrameType | None, outermost: FrameType | None) -> Callers:
+    files = []
+    while frame:
+        files.append(frame.f_code.co_filename)
+        frame = None if frame is outermost else frame.f_back
+    nearest = next((at for at, file in enumerate(files) if author_of(file) is not Author.PYTHON), len(files))
+    file = files[nearest] if nearest < len(files) else "<thread>"
+    through = [each.removeprefix(STANDARD_LIBRARY) for each in files[:nearest] if _HERE not in each]
+    users = [os.path.abspath(each) for each in dict.fromkeys(files) if author_of(each) is Author.USER]  # noqa: PTH100
+    own = next((each for each in files if author_of(each) is Author.CHECKER), "")
+    return Callers(author_of(file), file, through, users, own.rpartition("/contract/")[2])

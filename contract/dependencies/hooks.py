@@ -1,0 +1,124 @@
+"""Tells a tracker of all that a process opens, imports, looks for and starts. A hook cannot be taken out again."""
+
+import builtins
+import contextlib
+import functools
+import importlib
+import importlib.util
+import os
+import sys
+import threading
+from collections.abc import Callable
+from importlib.machinery import SourceFileLoader
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from contract.dependencies.callers import Author, author_of
+from contract.dependencies.states import Dependency, Kind
+
+if TYPE_CHECKING:
+    from contract.dependencies.tracking import Tracker
+
+
+class _Thread(threading.local):
+    is_in_a_hook = False
+
+
+def install_hooks(tracker: "Tracker") -> Callable[..., None]:
+    """Returns a function that calls one of the tracker's methods as a hook would."""
+    thread = _Thread()
+
+    def tell(method: Callable[..., None], *arguments: Any) -> None:
+        """The tracker's own reads do not count, and its errors must not reach the code that it watches."""
+        if tracker.log and not thread.is_in_a_hook:
+            thread.is_in_a_hook = True
+            try:
+                method(*arguments)
+            except Exception as error:
+                tracker.note_for_the_job(Dependency(Kind.UNSEEN, f"following its reads failed with {error!r}"))
+            finally:
+                thread.is_in_a_hook = False
+
+    _audit(tracker, tell)
+    _wrap_imports(tracker, tell)
+    _wrap_lookups(tracker, tell)
+    return tell
+
+
+def _audit(tracker: "Tracker", tell: Callable[..., None]) -> None:
+    methods: dict[str, Callable[..., None]] = {
+        "open": tracker.opening,
+        "import": tracker.loading_module,
+        "ctypes.dlopen": tracker.loading_library,
+        "sqlite3.connect": tracker.loading_library,
+        "os.rename": lambda source, target, *_: tracker.opening(target, None, os.O_WRONLY),
+        "kernelgate.headers": tracker.compiled_with,
+        "socket.connect": tracker.connecting,
+        **dict.fromkeys(("os.listdir", "os.scandir"), tracker.listing),
+        **dict.fromkeys(("tempfile.mkdtemp", "tempfile.mkstemp"), tracker.temporary.add),
+        **dict.fromkeys(("subprocess.Popen", "os.posix_spawn", "os.system", "os.fork"), tracker.starting),
+    }
+
+    def hook(event: str, arguments: tuple) -> None:
+        if event in methods:
+            tell(methods[event], *arguments)
+
+    sys.addaudithook(hook)
+
+
+def _wrap_imports(tracker: "Tracker", tell: Callable[..., None]) -> None:
+    """A module that another kernel has imported already raises no audit event."""
+    own_import, own_import_module, own_code = builtins.__import__, importlib.import_module, SourceFileLoader.get_code
+
+    @functools.wraps(own_import)
+    def import_(name: str, globals: Any = None, locals: Any = None, fromlist: Any = (), level: int = 0) -> Any:
+        try:
+            return own_import(name, globals, locals, fromlist, level)
+        finally:
+            package = globals.get("__package__") if level and isinstance(globals, dict) else None
+            tell(tracker.imported, "." * level + name, package, fromlist or (), sys._getframe().f_back)
+
+    @functools.wraps(own_import_module)
+    def import_module(name: str, package: str | None = None) -> Any:
+        try:
+            return own_import_module(name, package)
+        finally:
+            tell(tracker.imported, name, package, (), sys._getframe().f_back)
+
+    def get_code(loader: SourceFileLoader, name: str) -> Any:
+        tell(tracker.opening, loader.path, None, os.O_RDONLY)
+        if author_of(loader.path) is Author.USER and _has_old_bytecode(loader.path):
+            with contextlib.suppress(OSError):
+                Path(importlib.util.cache_from_source(loader.path)).unlink()
+            if _has_old_bytecode(loader.path):
+                return loader.source_to_code(loader.get_data(loader.path), loader.path)
+        return own_code(loader, name)
+
+    builtins.__import__, importlib.import_module = import_, import_module  # type: ignore[assignment]
+    SourceFileLoader.get_code = get_code  # type: ignore[method-assign, assignment]
+
+
+def _has_old_bytecode(source: str) -> bool:
+    """Python itself misses an edit that keeps the size and the second, and would run the code from before it."""
+    with contextlib.suppress(OSError):
+        return Path(importlib.util.cache_from_source(source)).stat().st_mtime_ns <= Path(source).stat().st_ctime_ns
+    return False
+
+
+def _wrap_lookups(tracker: "Tracker", tell: Callable[..., None]) -> None:
+    """Neither raises an audit event."""
+    own_stat, own_variable = os.stat, type(os.environ).__getitem__
+
+    @functools.wraps(own_stat)
+    def stat(path: Any, **options: Any) -> os.stat_result:
+        if options.get("dir_fd") is None:
+            tell(tracker.looking_for, path)
+        return own_stat(path, **options)
+
+    def variable(environment: Any, name: Any) -> Any:
+        tell(tracker.reading_variable, name, sys._getframe().f_back)
+        return own_variable(environment, name)
+
+    for functions in (os.supports_fd, os.supports_dir_fd, os.supports_follow_symlinks):
+        functions.add(stat)
+    os.stat, type(os.environ).__getitem__ = stat, variable  # type: ignore[method-assign, assignment]

@@ -1,0 +1,245 @@
+"""Decides whom each read of a process concerns.
+
+Kernels share a worker, and a Python file may keep what it has read for the next kernel that calls it. So a read counts
+for the running kernel and for each of the user's files on the stack. Where a library or the compile cache may keep it,
+it counts for everyone.
+"""
+
+import contextlib
+import functools
+import importlib.util
+import os
+import re
+import shutil
+import sys
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from pathlib import Path
+from types import FrameType, ModuleType
+from typing import Any, NamedTuple
+
+from contract.dependencies.caches import is_compiled
+from contract.dependencies.callers import Author, Callers, author_of, callers_of
+from contract.dependencies.hooks import install_hooks
+from contract.dependencies.log import EVERYONE, LOADING, LogWriter
+from contract.dependencies.states import Dependency, Kind, is_installed, state_of
+from contract.spec.paths import PACKAGE
+
+_KEEPS_NOTHING = re.compile(r"-packages/(numpy|torch|triton|yaml|gguf)/")
+"""These read a file anew whenever they are asked to."""
+_BUILD_TOOLS = ("ninja", "make", "cmake", "nvcc", "sh", "bash")
+_NOT_FILES = ("/proc/", "/sys/", "/memfd:", "/dev/null", "/dev/zero", "/dev/nvidia", "/dev/urandom")
+_SHELLS_OWN = ("_", "OLDPWD", "PWD", "SHLVL")
+_MAPPED_CODE = re.compile(r"^\S+ r.x. \S+ \S+ \S+ +(/.*?)(?: \(deleted\))?$", re.M)
+
+
+class Account(NamedTuple):
+    """Where reads are noted, and under which owner."""
+
+    log: Path
+    owner: str
+    is_the_checkers: bool = False
+    """The checker's own reads are what counts, as when it loads a contract."""
+
+
+@contextlib.contextmanager
+def tracking(account: Account | None) -> Iterator[None]:
+    if account is None:
+        yield
+        return
+    tracker, tell = _tracker()
+    tracker.log = None  # its own write is no read to follow
+    tracker.begin(account, sys._getframe(2))
+    try:
+        yield
+    finally:
+        tell(tracker.note_loaded_code)
+        if account.is_the_checkers:  # a worker's threads may read on after a job
+            tracker.log = tracker.account = None
+
+
+def loading(log: Path) -> contextlib.AbstractContextManager[None]:
+    return tracking(Account(log, LOADING, is_the_checkers=True))
+
+
+def current_account() -> Account | None:
+    """For a process that does a part of this one's work."""
+    return _tracker()[0].account if _tracker.cache_info().currsize else None
+
+
+@functools.cache
+def _tracker() -> tuple["Tracker", Callable[..., None]]:
+    tracker = Tracker()
+    return tracker, install_hooks(tracker)
+
+
+class Tracker:
+    def __init__(self) -> None:
+        self.account: Account | None = None
+        self.log: LogWriter | None = None
+        self.temporary: set[Any] = set()
+        self._last_log: Path | None = None
+        self._noted: set[tuple[str, Dependency]] = set()
+        self._files: set[str] = set()
+        self._owner, self._is_the_checkers, self._has_new_code = EVERYONE, False, True
+        self._outermost: FrameType | None = None
+
+    def begin(self, account: Account, outermost: FrameType) -> None:
+        if account.log != self._last_log:
+            self._last_log, self._noted, self._files = account.log, set(), set()
+        self._owner, self._is_the_checkers, self._outermost = account.owner, account.is_the_checkers, outermost
+        self._has_new_code |= (account.owner, _PRESENT) not in self._noted
+        log = LogWriter(account.log)
+        self._add(log, [account.owner], _PRESENT)
+        self.account, self.log = account, log
+
+    def opening(self, path: Any, mode: str | None, flags: int) -> None:
+        file = self._absolute(path)
+        if file is None or "/__pycache__/" in file or file.startswith(f"{PACKAGE}/") or is_compiled(file):
+            return
+        if flags & os.O_ACCMODE != os.O_RDONLY:
+            self._note([self._owner], Dependency(Kind.WRITTEN, file))
+        if flags & os.O_ACCMODE != os.O_WRONLY and not flags & (os.O_TRUNC | os.O_EXCL | os.O_DIRECTORY):
+            if is_installed(file):
+                self._note([EVERYONE], Dependency(Kind.FILE, file))
+            elif mode or not self._callers().came_through("shutil.py"):  # `rmtree` opens folders by relative names
+                self._note(self._owners(), Dependency(Kind.FILE, file))
+
+    def compiled_with(self, headers: Iterable[str]) -> None:
+        for header in headers:
+            self._note([EVERYONE], Dependency(Kind.FILE, header))
+
+    def loading_library(self, name: Any) -> None:
+        self._has_new_code = True
+        if name and ("/" in os.fsdecode(name) or Path(os.fsdecode(name)).exists()):
+            self.opening(name, None, os.O_RDONLY)
+
+    def loading_module(self, name: str, file: str | None, *_: Any) -> None:
+        self._has_new_code = True
+        if file:
+            self.opening(file, None, os.O_RDONLY)
+        elif "." not in name:
+            self._note_places(name)
+
+    def imported(self, name: str, package: str | None, members: Sequence[str], caller: FrameType | None) -> None:
+        if name.startswith("."):
+            name = importlib.util.resolve_name(name, package) if package else ""
+        is_by_user = caller is not None and author_of(caller.f_code.co_filename) is Author.USER
+        if not name or not (is_by_user or _users_file(name)):
+            return
+        parts, module = name.split("."), sys.modules.get(name)
+        members = _attributes(module).get("__all__", ()) if "*" in members else members
+        for each in [*(".".join(parts[: at + 1]) for at in range(len(parts))), *(f"{name}.{m}" for m in members)]:
+            self._note_places(each)
+            if file := _users_file(each):
+                self._note([self._owner, *self._callers().users_files], Dependency(Kind.FILE, file))
+
+    def looking_for(self, path: Any) -> None:
+        if (file := self._absolute(path)) and not is_installed(file) and self._is_asked_for(callers := self._callers()):
+            self._note([self._owner, *callers.users_files], Dependency(Kind.PATH, file))
+
+    def listing(self, path: Any) -> None:
+        folder = self._absolute("." if path is None else path)
+        if folder and not is_installed(f"{folder}/") and self._is_asked_for(callers := self._callers()):
+            self._note([self._owner, *callers.users_files], Dependency(Kind.LISTING, folder))
+
+    def reading_variable(self, name: str | bytes, caller: FrameType | None) -> None:
+        """A library copies the whole environment only to hand it on."""
+        dependency = Dependency(Kind.VARIABLE, os.fsdecode(name))
+        if (EVERYONE, dependency) not in self._noted and dependency.subject not in _SHELLS_OWN:
+            author, is_a_copy = self._callers().author, caller and caller.f_code.co_name in ("copy", "__iter__")
+            if author is Author.USER or (author is Author.LIBRARY and not is_a_copy):
+                self._note([EVERYONE], dependency)
+
+    def starting(self, program: Any = "sh", *_: Any) -> None:
+        """What another program reads cannot be seen. The checker and Triton give their compilers only what was seen."""
+        name, callers = Path(os.fsdecode(program)).name, self._callers()
+        if found := shutil.which(os.fsdecode(program)):
+            self._note([EVERYONE], Dependency(Kind.FILE, os.path.realpath(found)))
+        is_users = callers.author is Author.USER and not callers.came_through("platform.py", "ctypes/util.py")
+        if is_users or (callers.author is Author.LIBRARY and callers.users_files and name in _BUILD_TOOLS):
+            self._note(self._owners(), Dependency(Kind.UNSEEN, "its Python starts another program"))
+
+    def connecting(self, _: Any, address: Any) -> None:
+        if isinstance(address, tuple) and self._callers().users_files:
+            self._note(self._owners(), Dependency(Kind.UNSEEN, "its Python uses the network"))
+
+    def note_for_the_job(self, dependency: Dependency) -> None:
+        self._note([self._owner], dependency)
+
+    def note_loaded_code(self) -> None:
+        """What was imported before the hooks were there, and the native code that other native code has loaded."""
+        if not self._has_new_code:
+            return
+        self._has_new_code = False
+        modules = (_attributes(module).get("__file__") for module in list(sys.modules.values()))
+        installed = {file for file in modules if isinstance(file, str) and is_installed(file)}
+        native = set(_MAPPED_CODE.findall(os.fsdecode(Path("/proc/self/maps").read_bytes())))
+        for file in (installed | native) - self._files:
+            if self._absolute(file) and not file.startswith(f"{PACKAGE}/"):
+                self._note([EVERYONE], Dependency(Kind.FILE, file))
+
+    def _note_places(self, module: str) -> None:
+        """Where a new file would be found in its place, or would make a failed import succeed."""
+        package, _, name = module.rpartition(".")
+        for folder in list(_attributes(sys.modules.get(package)).get("__path__", ()) if package else sys.path):
+            if (place := self._absolute(folder or ".")) and not is_installed(f"{place}/"):
+                self._note([EVERYONE], Dependency(Kind.MODULE, f"{place}/{name}"))
+
+    def _callers(self) -> Callers:
+        return callers_of(sys._getframe(), self._outermost)
+
+    def _owners(self) -> list[str]:
+        callers = self._callers()
+        # What the checker keeps is named by the contract, or by `compiled_with`.
+        is_own = callers.author is Author.CHECKER or callers.own_file.startswith("cases/stored/")
+        is_library = callers.author is Author.LIBRARY and not _KEEPS_NOTHING.search(callers.file)
+        may_be_kept = not callers.users_files or (is_library and not callers.came_through("importlib"))
+        return [EVERYONE] if may_be_kept and not is_own else [self._owner, *callers.users_files]
+
+    def _is_asked_for(self, callers: Callers) -> bool:
+        """By the user's code, or by the search for the headers of an extension that it loads."""
+        if callers.came_through("importlib/", "<frozen importlib", "linecache.py", "inspect.py", "tempfile.py"):
+            return callers.author is Author.USER and callers.came_through("importlib/resources")
+        is_for_headers = callers.own_file == "spec/sources.py" and bool(callers.users_files)
+        is_own = callers.author is Author.CHECKER and (self._is_the_checkers or is_for_headers)
+        return is_own or callers.author is Author.USER
+
+    def _absolute(self, path: Any) -> str | None:
+        """None for what is no lasting file."""
+        if not isinstance(path, str | bytes | os.PathLike):
+            return None
+        text = os.fsdecode(path)
+        # Through a link, `..` does not cancel the name before it.
+        file = os.path.realpath(text) if ".." in text else os.path.abspath(text)  # noqa: PTH100
+        folder = file
+        while folder and folder not in self.temporary:
+            folder = folder[: max(folder.rfind("/"), folder.rfind("."))]  # Triton adds a suffix to a temporary name
+        return None if folder or file.startswith(_NOT_FILES) else file
+
+    def _note(self, owners: list[str], dependency: Dependency) -> None:
+        if self.log:
+            self._add(self.log, owners, dependency)
+
+    def _add(self, log: LogWriter, owners: list[str], dependency: Dependency) -> None:
+        if new := [owner for owner in owners if (owner, dependency) not in self._noted]:
+            self._noted.update((owner, dependency) for owner in new)
+            if dependency.kind is Kind.FILE:
+                file = dependency.subject
+                self._files.update([file] if is_installed(file) else [file, os.path.realpath(file)])
+            # A variable counts with the value that the run started with, whatever it has been set to here.
+            is_known = dependency.kind is not Kind.VARIABLE and not is_installed(dependency.subject)
+            log.add(new, dependency, state_of(dependency) if is_known else None)
+
+
+_PRESENT = Dependency(Kind.WRITTEN, "")
+"""Shows that an owner's work was followed, even if it read nothing."""
+
+
+def _attributes(module: object) -> dict[str, Any]:
+    """Without waking a lazy module."""
+    return object.__getattribute__(module, "__dict__") if issubclass(type(module), ModuleType) else {}
+
+
+def _users_file(module: str) -> str | None:
+    file = _attributes(sys.modules.get(module)).get("__file__")
+    return os.path.abspath(file) if isinstance(file, str) and author_of(file) is Author.USER else None  # noqa: PTH100

@@ -1,0 +1,64 @@
+"""Works out from a run's log what each kernel has read."""
+
+import contextlib
+import functools
+import re
+from pathlib import Path
+
+from contract.dependencies.caches import caches_apart_from
+from contract.dependencies.log import EVERYONE, LOADING, DependencyLog
+from contract.dependencies.states import Dependency, Kind, States
+from contract.reuse.keys import forms_of, named_files
+from contract.spec.model import Kernel
+
+_NATIVE_READER = re.compile(rb"^\s*(?:from|import)\s.*\b(safetensors|h5py|pyarrow|netCDF4|cv2)\b", re.M)
+_CUPY_WITH_HEADERS = re.compile(
+    rb"""Raw(?:Kernel|Module).*(?:["']-I|--include-path)|["']-I.*Raw(?:Kernel|Module)""", re.S
+)
+
+
+class Reads:
+    def __init__(self, log: DependencyLog, since: int, contract: Path) -> None:
+        self._log, self._since, self._states = log, since, States()
+        self._caches = caches_apart_from(contract)
+        self._text_of = functools.cache(_text_of)
+
+    def shared(self) -> dict[Dependency, str] | None:
+        """What counts for every kernel. None if that has changed during the run."""
+        return self._log.as_they_were_read(self._lasting(self._log.by_owner[EVERYONE]), self._states, self._since)
+
+    def own(self, kernel: Kernel) -> dict[Dependency, str] | None:
+        found = self._found(kernel)
+        return self._log.as_they_were_read(found, self._states, self._since)
+
+    def why_unseen(self, kernel: Kernel) -> str | None:
+        found = self._found(kernel) | self._log.by_owner[EVERYONE]
+        return min((each.subject for each in found if each.kind is Kind.UNSEEN), default=None)
+
+    def _found(self, kernel: Kernel) -> set[Dependency]:
+        named = set(named_files(kernel))
+        owners = [*(form.label for form in forms_of(kernel)), *(each.subject for each in named)]
+        found = named | self._log.reached_from(owners)
+        texts = [
+            self._text_of(each.subject) for each in found if each.kind is Kind.FILE and each.subject.endswith(".py")
+        ]
+        # Through these it can use what another kernel has loaded, with no import of its own.
+        if any(b"sys.modules" in text or (b"torch.ops" in text and not kernel.source) for text in texts):
+            found |= self._log.reached_from(self._log.by_owner.keys() - {LOADING, EVERYONE})
+        for text in texts:
+            if reader := _NATIVE_READER.search(text):
+                found.add(Dependency(Kind.UNSEEN, f"{reader[1].decode()} opens files in native code"))
+            if b"cupy" in text and _CUPY_WITH_HEADERS.search(text):
+                found.add(Dependency(Kind.UNSEEN, "CuPy compiles it with headers of its own"))
+        return self._lasting(found)
+
+    def _lasting(self, dependencies: set[Dependency]) -> set[Dependency]:
+        return {
+            each for each in dependencies if each.kind is not Kind.WRITTEN and not each.subject.startswith(self._caches)
+        }
+
+
+def _text_of(file: str) -> bytes:
+    with contextlib.suppress(OSError):
+        return Path(file).read_bytes()
+    return b""
