@@ -1,7 +1,7 @@
 """Runs PTX on the CPU with an H100's bits, checking every memory access.
 
-`ptx` parses and flattens a kernel, `instructions` and `codegen` turn it into one resumable LLVM function a thread,
-`runtime` schedules the threads, and `llvm` compiles both.
+`ptx` parses and flattens a kernel, `instructions` and `codegen` turn it into steps that work on a warp's lanes at
+once, `runtime` schedules the warps and checks their accesses, and `llvm` compiles both.
 """
 
 from .addresses import address

@@ -1,7 +1,9 @@
 """Puts what native code reports during a launch into words: faults, traps and hangs."""
 
+import ctypes
+
 from .addresses import SHARED
-from .codegen.thread import Listing
+from .codegen.listing import Listing
 from .places import Places
 from .printing import MAX_STRING, format_values
 from .ptx.syntax import Instruction
@@ -59,7 +61,7 @@ class Events:
             if event == state.UNFINISHED:
                 self.faults.append(self._early_use(thread, first, third))
             elif event == state.STUCK:
-                self.waits.setdefault(self.listing.resumes[thread.resume - 1], self._wait_of(thread))
+                self.waits.setdefault(self._waits_at(thread), self._wait_of(thread))
             elif event in _KINDS:
                 self.faults.append(self._fault(event, thread, first, second, third))
             elif event == state.PRINTED:
@@ -76,7 +78,7 @@ class Events:
         if event == state.OUT_OF_MEMORY:
             return MemoryError("There is not enough memory to emulate a block.")
         if event in (state.DEADLOCKED, state.NOT_IN_MASK, state.LANES_MISSING, state.WARPS_MISSING):
-            instruction = self.listing.resumes[thread.resume - 1]
+            instruction = self._waits_at(thread)
         else:
             instruction = self.listing.sites[first]
         if event in _LIMITS:
@@ -102,6 +104,10 @@ class Events:
             return Trap(f"The kernel trapped on {what}, in {who}.{earlier}")
         return Trap(f"{what} {self._misuse(event, thread, second)}, in {who}.{earlier}")
 
+    def _waits_at(self, thread: Thread) -> Instruction:
+        resume = ctypes.c_uint32.from_address(thread.warp.resumes.address + 4 * (thread.index % state.LANES))
+        return self.listing.waits[resume.value & ~state.PHASE_MASK]
+
     def _misuse(self, event: int, thread: Thread, number: int) -> str:
         if event == state.WARPS_MISSING:
             return f"needs a warpgroup of 128 threads, and the block has {thread.machine.thread_count}"
@@ -112,7 +118,7 @@ class Events:
         return _MISUSES[event].format(number)
 
     def _wait_of(self, thread: Thread) -> str:
-        instruction = self.listing.resumes[thread.resume - 1]
+        instruction = self._waits_at(thread)
         if instruction.name == "mbarrier":
             awaited = self._phase(thread, Mbarrier(thread.awaited))
         elif instruction.name == "setmaxnreg":

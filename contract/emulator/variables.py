@@ -81,6 +81,8 @@ class VariableLayout:
         self.offsets: dict[PtxVariable, int] = {}
         self.segments: list[PtxVariable | None] = [None, *module_variables.constants]
         self.compact_starts: dict[PtxVariable, int] = {}
+        self.named: dict[PtxVariable, None] = {}
+        """Those of the module that it uses."""
         for parameter in entry.parameters:
             self.offset_of(parameter)
 
@@ -128,6 +130,7 @@ class VariableLayout:
     def address_of(self, variable: PtxVariable) -> int:
         """In the variable's own state space."""
         if self.space_of(variable) in (GLOBAL, CONST):
+            self.named[variable] = None
             return self.module_variables.address_of(variable)
         if variable.extern:  # every `extern __shared__` array names the same memory
             variable = DYNAMIC_SHARED

@@ -1,20 +1,18 @@
 """One instruction as its translator sees it. A modifier that the translator does not take is an error.
 
-Each memory access gets a check: in line if it is global, and otherwise in the runtime.
+Each memory access gets a check in the runtime, unless the PTX shows that it is safe.
 """
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Collection, Sequence
 
-from ..addresses import GLOBAL, LOCAL, PARAM, REGION_BITS, SHARED, SPACES, generic_base
+from ..addresses import GLOBAL, LOCAL, PARAM, SHARED, SPACES, generic_base
 from ..llvm.ir import BOOL, PTR, U32, U64, Type, Value
-from ..llvm.structs import size_of
 from ..ptx.parser import literal_bits
 from ..ptx.syntax import (
     TYPE_BITS,
     Address,
     Group,
     Immediate,
-    Instruction,
     Name,
     Negated,
     Operand,
@@ -22,8 +20,10 @@ from ..ptx.syntax import (
     Register,
 )
 from ..runtime.memory import STAGED_OFFSET, locate, read_shared, write_shared
-from ..runtime.state import GENERIC, REMOTE, SITE_SHIFT, SPACE_SHIFT, WRITES, GlobalRegion, LaunchState
-from .thread import ThreadCode, special_register
+from ..runtime.state import GENERIC, REMOTE, SPACE_SHIFT, WRITES, LaunchState
+from .forms import widest_inside
+from .special_registers import special_register
+from .step import StepCode
 
 SINK = Name("_")
 
@@ -34,8 +34,9 @@ def storage_type(name: str) -> Type:
 
 
 class Operation:
-    def __init__(self, function: ThreadCode, instruction: Instruction) -> None:
-        self.function, self.instruction = function, instruction
+    def __init__(self, function: StepCode) -> None:
+        self.function = function
+        self.instruction = instruction = function.instruction
         self.code = function.code
         self.name = instruction.name
         self.operands = instruction.operands
@@ -66,7 +67,7 @@ class Operation:
         return storage_type(self.choice(choices))
 
     def inexact(self, reason: str) -> None:
-        self.function.listing.inexact.setdefault(reason, self.instruction)
+        self.function.inexact.append(reason)
 
     # Operands
 
@@ -75,11 +76,8 @@ class Operation:
         return operand.items if isinstance(operand, Group) else (operand,)
 
     def literal(self, index: int) -> int | None:
-        """An integer operand's value, if it is known before the kernel runs."""
-        operand = self.operands[index]
-        if isinstance(operand, Register):
-            return self.function.registers.literals.get(operand)
-        return operand.value if isinstance(operand, Immediate) and not operand.float_bits else None
+        """An integer operand's value, if it is known before the kernel runs and the form's signature has it."""
+        return self.function.signature.literals[index]
 
     def sources(self, *types: Type) -> list[Value]:
         """All the operands after the result."""
@@ -89,49 +87,65 @@ class Operation:
 
     def read(self, operand: Operand, type: Type) -> Value:
         """A register wider than the type gives its low bits."""
+        return self.function.in_each_lane(self.read_uniform(operand, type))
+
+    def read_uniform(self, operand: Operand, type: Type) -> Value:
+        """A scalar, if the PTX shows that all lanes have the same value."""
         bits = Type("u", type.bits)
         match operand:
             case Register() if operand.bits == type.bits:
-                return self.function.registers.read(operand).view(type)
+                return self.function.read(operand).view(type)
             case Register() if operand.bits > type.bits > 1:
-                return self.function.registers.read(operand).unsigned.to(bits).view(type)
+                return self.function.read(operand).unsigned.to(bits).view(type)
             case Immediate():
-                number = int(operand.value != 0) if type == BOOL else literal_bits(operand, type.bits, type.kind == "f")
-                return self.code.constant(bits, number).view(type)
+                return self._immediate(operand, type)
             case Negated():
                 return ~self.read(operand.predicate, BOOL)
             case PtxVariable():
                 return self.function.address_of(operand).to(bits).view(type)
             case Address():
-                return (self.read(operand.base, bits) + operand.offset).view(type)
+                return (self.read_uniform(operand.base, bits) + _offset_of(self, operand).to(bits)).view(type)
             case Name():
-                return special_register(self.function, self.instruction, operand.text).to(U64).to(bits).view(type)
+                return special_register(self.function, operand.text).to(U64).to(bits).view(type)
             case Group((only,)):
                 return self.read(only, type)
         raise self.instruction.unsupported(f"an operand does not have {type.bits} bits")
 
-    def write(self, operand: Operand, value: Value) -> None:
+    def _immediate(self, operand: Immediate, type: Type) -> Value:
+        if type.bits > 64:
+            raise self.instruction.unsupported(f"a number cannot have {type.bits} bits")
+
+        def number(literal: Immediate) -> int:
+            bits = int(literal.value != 0) if type == BOOL else literal_bits(literal, type.bits, type.kind == "f")
+            return _as_signed(bits)
+
+        number(operand)  # one of the wrong kind is refused here
+        return self.function.number_of(operand, lambda each, _: number(each)).to(Type("u", type.bits)).view(type)
+
+    def _fitted(self, operand: Operand, value: Value) -> tuple[Register, Value]:
         """A register wider than the value gets it extended, by its sign if it has one."""
         if isinstance(operand, Group) and len(operand.items) == 1:
             operand = operand.items[0]
-        if operand == SINK:
-            return
         if not isinstance(operand, Register) or operand.bits < value.type.bits:
             raise self.instruction.unsupported(f"its result needs a register of {value.type.bits} bits")
         if operand.bits > value.type.bits:
             value = (value.unsigned if value.type.kind == "f" else value).to(Type("u", operand.bits))
-        self.function.registers.write(operand, value)
+        return operand, value
 
     def result(self, *values: Value) -> None:
         """Writes the first operand. Of a pair such as `value|predicate`, the second is optional."""
         if len(self.items(0)) > len(values):
             raise self.instruction.unsupported("it has too many results")
-        for operand, value in zip(self.items(0), values, strict=False):
-            self.write(operand, value)
+        pairs = zip(self.items(0), values, strict=False)
+        self.function.write([self._fitted(operand, value) for operand, value in pairs if operand != SINK])
 
-    def compute(self, formula: Callable[..., Value], *arguments: Value, variant: str = "") -> None:
-        """Sets the result by a formula that is the same wherever this opcode and variant appear."""
-        self.result(self.code.shared_code(self.instruction.opcode + variant, formula, *arguments))
+
+def _as_signed(number: int) -> int:
+    return (number + (1 << 63)) % (1 << 64) - (1 << 63)
+
+
+def _offset_of(op: Operation, address: Address) -> Value:
+    return op.function.number_of(address, lambda each, _: _as_signed(each.offset))
 
 
 _SPACE_MODIFIERS = SPACES | {
@@ -147,11 +161,16 @@ def state_space(op: Operation) -> int | None:
     return _SPACE_MODIFIERS.get(op.option(_SPACE_MODIFIERS))
 
 
-def describe(op: Operation, space: int | None, size: int, flags: int, *, is_remote: bool = False) -> int:
+def describe(op: Operation, space: int | None, size: int, flags: int, *, is_remote: bool = False) -> Value:
     """The integer by which the runtime knows an access."""
+    return op.function.access(description(op, space, size, flags, is_remote=is_remote))
+
+
+def description(op: Operation, space: int | None, size: int, flags: int, *, is_remote: bool = False) -> int:
+    """The same without its site."""
     flags |= REMOTE if is_remote or "shared::cluster" in op.instruction.modifiers else 0
     where = GENERIC if space is None else space << SPACE_SHIFT
-    return op.function.site(op.instruction) << SITE_SHIFT | where | flags | size
+    return where | flags | size
 
 
 def address_of(op: Operation, operand: Operand, space: int | None) -> Value:
@@ -159,11 +178,10 @@ def address_of(op: Operation, operand: Operand, space: int | None) -> Value:
         raise op.instruction.unsupported("an address in brackets was expected")
     base = operand.base
     address = op.read(base, U32 if isinstance(base, Register) and base.bits == 32 else U64).to(U64)
-    offset = operand.offset
+    offset = _offset_of(op, operand)
     if space is None and isinstance(base, PtxVariable):
-        offset += generic_base(op.function.layout.space_of(base))
-    if offset:
-        address += offset
+        offset += generic_base(op.function.space_of(base))
+    address += offset
     return address if space in (None, GLOBAL) else address & 0xFFFFFFFF
 
 
@@ -182,43 +200,39 @@ def stage(op: Operation, values: Sequence[Value]) -> None:
         op.code.store(value, op.function.thread, STAGED_OFFSET + index * value.type.bits // 8)
 
 
+def space_of_access(op: Operation, operand: Operand, space: int | None) -> int | None:
+    """ld.param and st.param also reach a call's variables."""
+    if space == PARAM and isinstance(operand, Address) and isinstance(operand.base, PtxVariable):
+        return op.function.space_of(operand.base)
+    return space
+
+
+def safe_pointer(op: Operation, operand: Operand, space: int | None, size: int, flags: int) -> Value | None:
+    """A host pointer to a parameter or a local variable, if the access needs no check."""
+    if not (isinstance(operand, Address) and isinstance(operand.base, PtxVariable) and size <= widest_inside(operand)):
+        return None
+    function, home = op.function, op.function.space_of(operand.base)
+    if space != home or not (home == LOCAL or (home == PARAM and not flags & WRITES)):
+        return None
+    base = function.thread if home == LOCAL else function.field(LaunchState, "arguments")
+    offset = function.number_of(operand, lambda each, step: step.places.layout.offset_of(each.base) + each.offset)
+    return op.code.offset(base, offset)
+
+
 def pointer_to(
     op: Operation, operand: Operand, space: int | None, size: int, flags: int, values: Sequence[Value] = ()
 ) -> Value:
-    """A host pointer that is safe to use. A store passes its `values`."""
-    function = op.function
-    if isinstance(operand, Address) and isinstance(operand.base, PtxVariable):
-        variable = operand.base
-        home = function.layout.space_of(variable)
-        if space == PARAM:  # ld.param and st.param also reach a call's variables
-            space = home
-        is_inside = 0 <= operand.offset <= variable.size - size and operand.offset % size == 0
-        if is_inside and space == home and (home == LOCAL or (home == PARAM and not flags & WRITES)):
-            base = function.thread if home == LOCAL else function.field(LaunchState, "arguments")
-            return op.code.offset(base, function.layout.offset_of(variable) + operand.offset)
+    """A host pointer that is safe for one thread to use. A store passes its `values`."""
+    space = space_of_access(op, operand, space)
+    if (pointer := safe_pointer(op, operand, space, size, flags)) is not None:
+        return pointer
     return checked_pointer(op, address_of(op, operand, space), space, size, flags, values)
 
 
 def checked_pointer(
     op: Operation, address: Value, space: int | None, size: int, flags: int, values: Sequence[Value] = ()
 ) -> Value:
-    function, code = op.function, op.code
-    access = describe(op, space, size, flags)
-
-    def ask_runtime() -> Value:
-        if space in (None, SHARED):
-            stage(op, values)
-        checker = locate if space != SHARED else write_shared if flags & WRITES else read_shared
-        return function.call(checker, address, access).to(PTR)
-
-    if space not in (None, GLOBAL):
-        return ask_runtime()
-    index = (address >> REGION_BITS) & function.field(LaunchState, "region_mask")
-    region = code.offset(function.field(LaunchState, "regions"), index * size_of(GlobalRegion))
-    offset = address - function.field(GlobalRegion, "start", region)
-    direct = code.offset(function.field(GlobalRegion, "host", region), offset)
-    # A rotation sends a misaligned offset out of range, so that one comparison finds both faults.
-    shift = size.bit_length() - 1
-    element = offset.intrinsic("fshr", offset, shift) if shift else offset
-    count = function.field(GlobalRegion, "size", region).unsigned >> shift
-    return code.unless(element >= count, direct, ask_runtime)
+    if space in (None, SHARED):
+        stage(op, values)
+    checker = locate if space != SHARED else write_shared if flags & WRITES else read_shared
+    return op.function.call(checker, address, describe(op, space, size, flags)).to(PTR)

@@ -4,7 +4,8 @@ from collections.abc import Callable
 from math import inf
 
 from ..codegen.operation import Operation, storage_type
-from ..llvm.ir import F32, F64, S32, U16, Value, pack, unpack
+from ..llvm.ir import F32, F64, S32, S64, U16, Value, pack, unpack
+from ..runtime.state import LaunchState
 from . import special_functions as unit
 from .floats import apply, arithmetic_of, double_nan
 from .special_functions import look_up
@@ -26,6 +27,11 @@ _FOLDED: dict[str, Function] = {
 }
 
 _ONE_HIGH_WORD, _INFINITY_HIGH_WORD, _NAN_HIGH_WORD = 0x3FF00000, 0x7FF00000, 0x7FFFFFFF
+
+
+def table_of(op: Operation, name: str) -> Value:
+    op.function.tables.add(name)
+    return op.code.load(S64, op.function.field(LaunchState, "tables"), 8 * list(unit.ENTRIES).index(name))
 
 
 def _range_scale(x: Value, shrinks: bool) -> Value:
@@ -78,7 +84,7 @@ def _single(op: Operation) -> None:
             return math.encode(function(x, table))
         return math.encode(_with_subnormals(op.name, lambda scaled: function(scaled, table), x))
 
-    apply(op, math, 1, formula, op.function.table(table_name))
+    apply(op, math, 1, formula, table_of(op, table_name))
 
 
 def _half(op: Operation) -> None:
@@ -87,7 +93,7 @@ def _half(op: Operation) -> None:
     if op.name not in ("ex2", "tanh") or op.flag("ftz") != (name == "ex2_bf16"):
         raise op.instruction.unsupported()
     (register,) = op.sources(storage_type(type_name))
-    op.result(pack([look_up(name, op.function.table(name), code).to(U16) for code in unpack(register, U16)]))
+    op.result(pack([look_up(name, table_of(op, name), code).to(U16) for code in unpack(register, U16)]))
 
 
 def _double(op: Operation) -> None:
@@ -95,7 +101,7 @@ def _double(op: Operation) -> None:
     if op.name != "rsqrt" and not (op.name == "rcp" and flushes):
         raise op.instruction.unsupported()
     formula = _refined_rsqrt if not flushes else _coarse_rcp if op.name == "rcp" else _coarse_rsqrt
-    op.compute(formula, *op.sources(F64), op.function.table(f"{op.name}_f64"))
+    op.result(formula(op.sources(F64)[0], table_of(op, f"{op.name}_f64")))
 
 
 def _from_high_word(x: Value, of_size: Callable[[Value], Value], takes_negatives: bool) -> Value:

@@ -3,7 +3,7 @@
 import operator
 
 from ..codegen.operation import Operation
-from ..llvm.ir import BOOL, S8, S32, U32, U64, Type, Value, pack, unpack
+from ..llvm.ir import BOOL, S32, U32, U64, Type, Value, pack, unpack
 from .table import BIT_TYPES, INTEGERS, instruction
 
 _WORDS = ("u32", "s32", "u64", "s64")
@@ -89,12 +89,9 @@ def shifted(value: Value, count: Value, left: bool) -> Value:
 
 @instruction("shl", "shr")
 def shift(op: Operation) -> None:
-    value, count = op.sources(op.type(BIT_TYPES + INTEGERS), U32)
-    amount = op.literal(2)
-    if amount is not None and 0 <= amount < value.type.bits:
-        op.result(value << amount if op.name == "shl" else value >> amount)
-    else:
-        op.result(shifted(value, count, op.name == "shl"))
+    value, _ = op.sources(op.type(BIT_TYPES + INTEGERS), U32)
+    count = op.read_uniform(op.operands[2], U32)  # one count for all lanes is faster
+    op.result(shifted(value, count, op.name == "shl"))
 
 
 def _count(count: Value, clamps: bool) -> Value:
@@ -116,11 +113,7 @@ def count_or_reverse(op: Operation) -> None:
     if op.name == "brev":
         op.result(value.intrinsic("bitreverse"))
     else:
-        op.result((value.intrinsic("ctpop") if op.name == "popc" else _leading_zeros(value)).to(U32))
-
-
-def _leading_zeros(value: Value) -> Value:
-    return value.intrinsic("ctlz", value.code.constant(BOOL, 0))
+        op.result((value.intrinsic("ctpop") if op.name == "popc" else value.count_zeros("leading")).to(U32))
 
 
 @instruction("bfind")
@@ -128,7 +121,7 @@ def find_highest_bit(op: Operation) -> None:
     (value,) = op.sources(op.type(_WORDS))
     if value.type.kind == "s":
         value = value.max(~value)
-    zeros = _leading_zeros(value).to(U32)
+    zeros = value.count_zeros("leading").to(U32)
     op.result(value.eq(0).select(-1, zeros if op.flag("shiftamt") else value.type.bits - 1 - zeros))
 
 
@@ -142,10 +135,10 @@ def find_nth_bit(op: Operation) -> None:
         rest = offset.eq(0).select(rest & 1, rest)
         for passed in range(1, 33):
             rest = (abs(offset).unsigned > passed).select(rest & (rest - 1), rest)
-        distance = rest.intrinsic("cttz", rest.code.constant(BOOL, 0))
+        distance = rest.count_zeros("trailing")
         return rest.eq(0).select(-1, downward.select(base - distance, base + distance))
 
-    op.compute(formula, *op.sources(U32, U32, S32))
+    op.result(formula(*op.sources(U32, U32, S32)))
 
 
 def _low_ones(type: Type, count: Value) -> Value:
@@ -203,22 +196,25 @@ def permute(op: Operation) -> None:
         if mode:
             selectors = sum(value << 16 * index for index, value in enumerate(_PERMUTE_MODES[mode]))
             selector = (low.code.constant(U64, selectors) >> ((selector & 3) * 16).to(U64)).to(U32)
-        both, nibbles = pack([low, high]), [selector >> position for position in range(0, 16, 4)]
-        chosen = [(both >> ((nibble & 7) * 8).to(U64)).to(S8) for nibble in nibbles]
+        nibbles = [selector >> position for position in range(0, 16, 4)]
+        chosen = [((nibble << 29).signed < 0).select(high, low) >> (nibble << 3 & 24) & 0xFF for nibble in nibbles]
 
         def with_signs() -> Value:
-            return pack(
-                [(nibble & 8).ne(0).select(byte >> 7, byte) for nibble, byte in zip(nibbles, chosen, strict=True)]
-            )
+            pairs = zip(nibbles, chosen, strict=True)
+            return _joined([(nibble & 8).ne(0).select((byte >> 7) * 0xFF, byte) for nibble, byte in pairs])
 
-        return low.code.unless((selector & 0x8888).ne(0), pack(chosen), with_signs)
+        return low.code.unless((selector & 0x8888).ne(0), _joined(chosen), with_signs)
 
     low, high, selector = op.sources(U32, U32, U32)
     fixed = op.literal(3)
     if fixed is not None and not mode:
         op.result(_permute_fixed(low, high, fixed))
     else:
-        op.compute(formula, low, high, selector)
+        op.result(formula(low, high, selector))
+
+
+def _joined(four: list[Value]) -> Value:
+    return four[0] | four[1] << 8 | four[2] << 16 | four[3] << 24
 
 
 def _permute_fixed(low: Value, high: Value, selector: int) -> Value:

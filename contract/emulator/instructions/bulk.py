@@ -2,7 +2,7 @@
 
 from ..addresses import GLOBAL, SHARED
 from ..codegen.operation import Operation, address_of, checked_pointer, state_space, storage_type
-from ..codegen.thread import special_register
+from ..codegen.special_registers import special_register
 from ..llvm.ir import S64, U16, U32, U64, Routine, Unit, Value
 from ..ptx.syntax import Address, Group, Operand
 from ..runtime import bulk_copies
@@ -43,7 +43,7 @@ def copy_in_bulk(op: Operation) -> None:
 
 
 def _copy(op: Operation) -> None:
-    function, site = op.function, op.function.site(op.instruction)
+    function, site = op.function, op.function.site()
     to, source = state_space(op), state_space(op)
     if {to, source} not in ({SHARED, GLOBAL}, {SHARED}):
         raise op.instruction.unsupported("it must copy to or from shared memory")
@@ -138,7 +138,7 @@ def replace_field(op: Operation) -> None:
 def publish_map(op: Operation) -> None:
     """Each lane copies one word."""
     op.ignore(("cp_fenceproxy", "global", "shared::cta", "tensormap::generic", "release", "sync", "aligned", *SCOPES))
-    offset = special_register(op.function, op.instruction, "%laneid") * 4
+    offset = special_register(op.function, "%laneid") * 4
     to, source = address_of(op, op.operands[0], GLOBAL) + offset, address_of(op, op.operands[1], SHARED) + offset
     word = op.code.load(U32, checked_pointer(op, source, SHARED, 4, READS))
     op.code.store(word, checked_pointer(op, to, GLOBAL, 4, WRITES, [word]))

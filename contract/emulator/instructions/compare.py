@@ -21,7 +21,7 @@ _COMPARABLE = FLOATS + INTEGERS + BIT_TYPES
 
 
 def _comparison(op: Operation) -> tuple[list[Value], Callable[[Value], Value]]:
-    """The outcome for each lane of the operands, and the function that combines one with the optional predicate."""
+    """The outcome for each half of the operands, and the function that combines one with the optional predicate."""
     name, combiner = op.choice(_COMPARABLE), op.option(_COMBINERS)
     type = storage_type(name)
     left, right, *predicate = op.sources(type, type, *[BOOL] * bool(combiner))
@@ -31,8 +31,9 @@ def _comparison(op: Operation) -> tuple[list[Value], Callable[[Value], Value]]:
     else:
         tests = {"eq": "eq", "ne": "ne"} | {test: type.kind + test for test in _ORDERINGS} | _UNSIGNED_TESTS
         outcome = left.compare(tests[op.choice(tests)], right)
-    lanes = [outcome.lane(index) for index in range(outcome.type.lanes)]
-    return lanes, lambda lane: _COMBINERS[combiner](lane, predicate[0]) if combiner else lane
+    return outcome.deinterleave(
+        2 if name.endswith("x2") else 1
+    ), lambda lane: _COMBINERS[combiner](lane, predicate[0]) if combiner else lane
 
 
 @instruction("setp")

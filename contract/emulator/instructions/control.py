@@ -2,11 +2,22 @@
 
 from ..addresses import LOCAL
 from ..codegen.operation import Operation, pointer_to
-from ..codegen.thread import StopEntry
-from ..llvm.ir import BOOL, U32, U64
+from ..codegen.step import Meeting
+from ..llvm.ir import BOOL, S64, U8, U32, U64
 from ..ptx.flow import branch_targets
 from ..runtime import warps
-from ..runtime.state import ASSERTED, BARRIER, BARRIERS, EXITED, PAUSE, READS, TRAPPED, WRITES, print_formatted
+from ..runtime.state import (
+    ASSERTED,
+    BARRIER,
+    BARRIERS,
+    OUT_OF_STEPS,
+    PAUSE,
+    READS,
+    TRAPPED,
+    WRITES,
+    LaunchState,
+    print_formatted,
+)
 from .table import instruction
 
 
@@ -14,35 +25,49 @@ from .table import instruction
 def branch(op: Operation) -> None:
     op.flag("uni")
     (target,) = branch_targets(op.instruction)
-    op.code.jump(op.function.labels[target])
+    op.function.jump(target)
 
 
 @instruction("brx")
 def branch_by_index(op: Operation) -> None:
     op.ignore(("idx", "uni"))
-    outside = op.code.label()
-    labels = [op.function.labels[target] for target in branch_targets(op.instruction)]
-    op.code.switch(op.read(op.operands[0], U32), labels, outside)
-    op.code.begin(outside)
-    op.function.halt(TRAPPED, op.instruction)
+    op.function.require_thread()
+    index = op.read(op.operands[0], U32)
+    for number, target in enumerate(branch_targets(op.instruction)):
+        with op.code.when(index.eq(number)):
+            op.function.jump(target)
+    op.function.halt(TRAPPED)
+
+
+@instruction("start_block")
+def start_block(op: Operation) -> None:
+    """Notes that the basic block has been reached, and counts its work."""
+    function, code = op.function, op.code
+    function.give_way()
+    number, steps = (op.read_uniform(operand, S64) for operand in op.operands)
+    code.store(code.constant(U8, 1), function.field(LaunchState, "reached"), number)
+    fuel = function.field(LaunchState, "fuel") - steps * function.lanes.intrinsic("ctpop").to(S64)
+    function.set_field(LaunchState, "fuel", fuel)
+    if op.flag("loop"):
+        with code.when(fuel < 0, unlikely=True):
+            function.halt(OUT_OF_STEPS)
 
 
 @instruction("ret", "exit")
 def exit_thread(op: Operation) -> None:
     op.flag("uni")
-    op.function.leave(EXITED)
+    op.function.exit()
 
 
 @instruction("trap")
 def trap(op: Operation) -> None:
-    op.function.halt(TRAPPED, op.instruction)
+    op.function.halt(TRAPPED)
 
 
 @instruction("assertfail")
 def fail_assertion(op: Operation) -> None:
     text = op.code.load(U64, pointer_to(op, op.operands[0], LOCAL, 8, READS))
-    op.function.halt(ASSERTED, op.instruction, text)
-    op.code.begin(op.code.label())
+    op.function.halt(ASSERTED, text)
 
 
 @instruction("printf")
@@ -56,7 +81,7 @@ def print_values(op: Operation) -> None:
 
 @instruction("pause", stops=True)
 def pause(op: Operation) -> None:
-    op.function.stop(op.instruction, StopEntry(PAUSE), op.code.constant(U32, 0))
+    op.function.stop(Meeting(PAUSE, pairs_with="any"), op.code.constant(U32, 0))
 
 
 @instruction("nanosleep", "griddepcontrol")
@@ -75,11 +100,11 @@ def barrier(op: Operation) -> None:
         detail |= (op.read(operands[1], U32) & 0xFFF) << warps.COUNT_SHIFT
     if action != "red":
         variant = warps.SYNC if action == "sync" else warps.ARRIVE
-        op.function.stop(op.instruction, StopEntry(BARRIER, variant=variant), detail)
+        op.function.stop(Meeting(BARRIER, variant=variant, pairs_with="any"), detail)
         return
     reduction = op.choice(("popc", "and", "or"))
     op.choice(("u32" if reduction == "popc" else "pred",))
     vote = op.read(op.operands[-1], BOOL)
-    op.function.stop(op.instruction, StopEntry(BARRIER, variant=warps.REDUCE), detail, [vote])
+    op.function.stop(Meeting(BARRIER, variant=warps.REDUCE, pairs_with="any"), detail, [vote])
     votes, voters = op.function.results(0, 1)
     op.result(votes if reduction == "popc" else votes.eq(voters) if reduction == "and" else votes.ne(0))

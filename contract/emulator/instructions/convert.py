@@ -24,7 +24,7 @@ def convert(op: Operation) -> None:
         build = _between_integers if target in _INTEGERS else _integer_to_float
     else:
         build = _float_to_integer if target in _INTEGERS else _between_floats
-    op.compute(build(op, target, source), *op.sources(storage_type(source)))
+    op.result(build(op, target, source)(*op.sources(storage_type(source))))
 
 
 def _between_integers(op: Operation, target: str, source: str) -> Formula:
@@ -62,7 +62,8 @@ def _float_to_integer(op: Operation, target: str, source: str) -> Formula:
 
     def formula(register: Value) -> Value:
         number = math.decode(register).intrinsic(rounding)
-        value = number.code.call(f"llvm.fpto{to.kind}i.sat.{to.suffix}.{number.type.suffix}", to, number)
+        result = to.times(number.type.lanes)
+        value = number.code.call(f"llvm.fpto{to.kind}i.sat.{result.suffix}.{number.type.suffix}", result, number)
         return number.is_nan().select(1 << (to.bits - 1), value) if source == "f64" or to.bits == 64 else value
 
     return formula
@@ -93,7 +94,7 @@ def _between_floats(op: Operation, target: str, source: str) -> Formula:
 
 
 def _to_double(single: Value, keeps_payload: bool) -> Value:
-    bits = single.view(S32) if keeps_payload else single.code.constant(S32, SINGLE.nan)
+    bits = single.view(S32) if keeps_payload else single.view(S32).like(SINGLE.nan)
     nan = (bits.to(S64) << 29) | (DOUBLE.exponent_mask | QUIET_BIT)
     return single.is_nan().select(nan.view(F64), single.to(F64))
 
@@ -146,7 +147,7 @@ def convert_pair(op: Operation) -> None:
         numbers = _from_pair(pack(registers), FORMATS[source])
         return _to_pair(_to_narrow(numbers, target, rounding, relu, finite), FORMATS[target])
 
-    op.compute(formula, *_pair_sources(op, source))
+    op.result(formula(*_pair_sources(op, source)))
 
 
 @instruction("cvt", having=("ue8m0x2",))
@@ -165,9 +166,9 @@ def convert_scales(op: Operation) -> None:
         return (widen_scale(pair.view(U8)).view(U32) >> 16).to(U16).view(U32)
 
     if target == "ue8m0":
-        op.compute(to_scales, *_pair_sources(op, source))
+        op.result(to_scales(*_pair_sources(op, source)))
     else:
-        op.compute(from_scales, *op.sources(U16))
+        op.result(from_scales(*op.sources(U16)))
 
 
 @instruction("cvt", having=("tf32",))
@@ -183,7 +184,7 @@ def convert_to_tf32(op: Operation) -> None:
         rounded = (abs(number) < float("inf")).select(bits + 0x1000, bits) & ~0x1FFF
         return (abs(rounded.view(F32)) < float("inf")).select(rounded, rounded - 0x2000) if finite else rounded
 
-    op.compute(formula, *op.sources(F32))
+    op.result(formula(*op.sources(F32)))
 
 
 @instruction("cvt", having=("pack",))

@@ -10,7 +10,7 @@ from functools import reduce
 
 from ..codegen.operation import Operation
 from ..float_formats import BRAIN, DOUBLE, FORMATS, SINGLE, FloatFormat, flush, narrow, sum_to_odd, widen
-from ..llvm.ir import F32, F64, S32, U16, U32, U64, Type, Value
+from ..llvm.ir import F64, S32, U16, U32, U64, Type, Value
 from .table import FLOATS, instruction
 
 ROUNDINGS = ("rn", "rz", "rm", "rp")
@@ -39,7 +39,7 @@ def in_host_mode(rounding: str, formula: Callable[..., Value], *arguments: Value
 
 def double_nan(result: Value, *operands: Value) -> Value:
     """f64 passes on the first NaN among these operands, made quiet."""
-    nan = result.code.constant(U64, DOUBLE_NAN)
+    nan = result.view(U64).like(DOUBLE_NAN)
     for operand in reversed(operands):
         nan = operand.is_nan().select(operand.view(U64) | QUIET_BIT, nan)
     return result.is_nan().select(nan.view(F64), result)
@@ -83,7 +83,7 @@ class Arithmetic:
             number = (number <= 0.0).select(0.0, number)
         if self.format == DOUBLE:
             return number
-        if self.format == SINGLE and number.type == F32:
+        if self.format == SINGLE and number.type.bits == 32:
             codes = number if self.any_nan or self.sat else number.is_nan().select(SINGLE.nan, number.view(U32))
         else:
             codes = narrow(number, self.format, self.rounding).to(Type("u", self.format.bits))
@@ -121,7 +121,7 @@ class Arithmetic:
         # Rounding to f32 first does harm only where it lands halfway between two bf16 values.
         single = a.intrinsic("fma", b, c)
         is_halfway = (single.view(U32) & 0xFFFF).eq(0x8000)
-        return a.code.unless(is_halfway.any(), self.encode(single), exactly)
+        return a.code.unless(is_halfway, self.encode(single), exactly)
 
     def divide(self, left: Value, right: Value) -> Value:
         a, b = self.decode(left), self.decode(right)
@@ -160,7 +160,7 @@ def arithmetic_of(op: Operation, *, rounds: bool = True) -> Arithmetic:
         ftz=name != "f64" and op.flag("ftz"),
         sat=rounds and name != "f64" and op.flag("sat"),
         relu=rounds and op.flag("relu"),
-        any_nan=name == "f32" and op.operands[0] in op.function.unseen_nans,
+        any_nan=name == "f32" and op.function.signature.any_nan,
     )
 
 
@@ -170,7 +170,7 @@ def apply(op: Operation, math: Arithmetic, count: int, formula: Callable[..., Va
     sources = op.sources(*[U16 if narrower else math.storage] * (count - 1), math.storage)
     if narrower:
         sources[:-1] = [widen(source, FORMATS[narrower]) for source in sources[:-1]]
-    op.compute(formula, *sources, *extra, variant=f".{count}{'.any_nan' * math.any_nan}")
+    op.result(formula(*sources, *extra))
 
 
 def _sign_bits(math: Arithmetic) -> int:

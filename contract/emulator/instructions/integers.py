@@ -1,7 +1,9 @@
 """Integer arithmetic."""
 
+from functools import reduce
+
 from ..codegen.operation import Operation
-from ..llvm.ir import BOOL, S32, S64, U32, Type, Value, unpack
+from ..llvm.ir import BOOL, F64, S32, S64, U32, Type, Value, unpack
 from ..runtime.state import Thread
 from .table import INTEGERS, instruction
 
@@ -22,7 +24,7 @@ def _with_carry(op: Operation, left: Value, right: Value, subtracts: bool) -> Va
     carry = op.function.field(Thread, "carry").to(wide) if reads else int(subtracts)
     total = left.unsigned.to(wide) + (~right if subtracts else right).unsigned.to(wide) + carry
     if sets:
-        op.function.set_field("carry", (total >> left.type.bits).to(BOOL).to(S64))
+        op.function.set_field(Thread, "carry", (total >> left.type.bits).to(BOOL).to(S64))
     return total.to(left.type)
 
 
@@ -73,7 +75,9 @@ def divide(op: Operation) -> None:
     by_zero = divisor.eq(0)
     unsafe = by_zero | (divisor.eq(-1) & dividend.eq(type.lowest)) if type.kind == "s" else by_zero
     divisor = unsafe.select(1, divisor)
-    op.result(by_zero.select(-1, dividend / divisor if op.name == "div" else dividend % divisor))
+    # Hosts divide vectors only of floats, and f64 has the bits to truncate such a quotient rightly.
+    quotient = dividend / divisor if type.bits == 64 else (dividend.to(F64) / divisor.to(F64)).to(type)
+    op.result(by_zero.select(-1, quotient if op.name == "div" else dividend - quotient * divisor))
 
 
 @instruction("abs", "neg")
@@ -127,7 +131,7 @@ def dot_product(op: Operation) -> None:
             total += a.to(U32) * b.to(U32)
         return total
 
-    op.compute(formula, *op.sources(U32, U32, U32))
+    op.result(formula(*op.sources(U32, U32, U32)))
 
 
 _VIDEO = {
@@ -151,7 +155,7 @@ def video(op: Operation) -> None:
         if saturates:
             lanes = lanes.max(result.lowest).min(result.highest)
         if sums:
-            return total + a.code.call(f"llvm.vector.reduce.add.{lanes.type.suffix}", U32, lanes)
+            return reduce(Value.__add__, lanes.deinterleave(32 // result.bits), total)
         return lanes.to(result).view(U32)
 
-    op.compute(formula, *op.sources(U32, U32, U32))
+    op.result(formula(*op.sources(U32, U32, U32)))

@@ -1,17 +1,16 @@
 """mma.sync, and the instructions that move its fragments."""
 
 from ..addresses import SHARED, generic_base
-from ..codegen.operation import Operation, address_of, describe, state_space
+from ..codegen.operation import Operation, address_of, description, state_space
 from ..llvm.ir import U16, U32, Value
 from ..llvm.native import routine
-from ..ptx.runtime_passes import MAX_BATCH
-from ..ptx.syntax import Immediate, Operand
+from ..ptx.syntax import Operand
 from ..runtime import byte_matrices, collectives
 from ..runtime.block_scaled import ScaledProduct
 from ..runtime.fragments import C_ROW, ROWS
 from ..runtime.state import READS, WRITES
 from ..runtime.tensor_core import BYTE_FLOATS, ELEMENT_BITS, Product
-from .products import LAYOUTS, MISMATCH, Tile, multiply_doubles, multiply_quad_pairs, multiply_tiles, whole_warp, words
+from .products import LAYOUTS, MISMATCH, multiply_doubles, multiply_quad_pairs, multiply_tiles, whole_warp, words
 from .table import instruction
 
 _ACCUMULATORS = ("f32", "f16", "s32")
@@ -35,30 +34,21 @@ def multiply(op: Operation) -> None:
         multiply_doubles(op, m, k)
     else:
         d, a, b, c = (op.choice(types) for types in (_ACCUMULATORS, ELEMENT_BITS, ELEMENT_BITS, _ACCUMULATORS))
-        (_multiply_scaled if op.flag("block_scale") else _multiply_batch)(op, m, k, d, a, b, c)
+        (_multiply_scaled if op.flag("block_scale") else _multiply_plain)(op, m, k, d, a, b, c)
 
 
-def _multiply_batch(op: Operation, m: int, k: int, d: str, a: str, b: str, c: str) -> None:
+def _multiply_plain(op: Operation, m: int, k: int, d: str, a: str, b: str, c: str) -> None:
     op.ignore(("kind::f8f6f4", "popc"))
     bits, sums = ELEMENT_BITS[a] * k, m // (8 if c == "f16" else 4)
     saturates, logic = d == "s32" and op.flag("satfinite"), op.option(("and", "xor"))
-    product = Product(a, b, c, d, saturates, capability=op.function.capability, words=bits // 32, logic=logic)
+    product = Product(a, b, c, d, saturates, capability=op.function.kernel.capability, words=bits // 32, logic=logic)
     is_known = product.exists and (bits in (128, 256) if m == 16 else bits == 128 and d == "s32")
-    tiles: list[Tile] = []
-    if len(op.operands) not in range(4, 2 + 3 * MAX_BATCH, 3):
+    if len(op.operands) != 4:
         raise op.instruction.unsupported("4 operands were expected")
-    for first in range(1, len(op.operands), 3):
-        left, right, source = words(op, first), words(op, first + 1), op.operands[first + 2]
-        start = (
-            source.value if isinstance(source, Immediate) and 0 <= source.value < len(tiles) else words(op, first + 2)
-        )
-        sizes = [len(left), len(right), sums if isinstance(start, int) else len(start)]
-        if not is_known or sizes != [m * bits // 1024, bits // 128, sums]:
-            raise op.instruction.unsupported(MISMATCH)
-        tiles.append((left, right, start))
-    results = multiply_tiles(op, product, tiles)
-    each = len(results) // len(tiles)
-    op.result(*(word for index, word in enumerate(results) if index % each < sums))
+    tile = words(op, 1), words(op, 2), words(op, 3)
+    if not is_known or list(map(len, tile)) != [m * bits // 1024, bits // 128, sums]:
+        raise op.instruction.unsupported(MISMATCH)
+    op.result(*multiply_tiles(op, product, [tile])[:sums])
 
 
 def _multiply_scaled(op: Operation, m: int, k: int, d: str, a: str, b: str, c: str) -> None:
@@ -75,15 +65,14 @@ def _multiply_scaled(op: Operation, m: int, k: int, d: str, a: str, b: str, c: s
     op.result(*op.function.results(*range(C_ROW, ROWS)))
 
 
-def _matrix_access(op: Operation, address: Operand, count: int, flags: int) -> tuple[Value, int]:
-    """The address that this lane supplies, and the variant for the runtime."""
+def _matrix_access(op: Operation, address: Operand, count: int, flags: int) -> tuple[Value, int, int]:
+    """The address that each lane supplies, and the variant and the access for the runtime."""
     space = state_space(op)
     row = address_of(op, address, space)
     if space is None:
         row -= generic_base(SHARED)
         row = (row >> 32).eq(0).select(row, 0)
-    access = describe(op, SHARED, 16, flags)
-    return row, access << collectives.ACCESS_SHIFT | op.flag("trans") * collectives.TRANSPOSED | count
+    return row, op.flag("trans") * collectives.TRANSPOSED | count, description(op, SHARED, 16, flags)
 
 
 @instruction("ldmatrix", stops=True)
@@ -98,8 +87,8 @@ def load_matrices(op: Operation) -> None:
         handler = byte_matrices.LOADS[int(packing[1])]
         if ("trans" in op.modifiers) != (shape == "m16n16"):
             raise op.instruction.unsupported("of the shapes for bytes, .m16n16 and no other is transposed")
-    address, variant = _matrix_access(op, op.operands[1], count, READS)
-    whole_warp(op, routine(handler), variant, [address])
+    address, variant, access = _matrix_access(op, op.operands[1], count, READS)
+    whole_warp(op, routine(handler), variant, [address], access)
     op.result(*op.function.results(*range(1, 1 + count)))
 
 
@@ -108,9 +97,9 @@ def store_matrices(op: Operation) -> None:
     count, has_bytes = min(len(op.items(1)), 4), op.choice(("m8n8", "m16n8")) == "m16n8"
     for modifier in (f"x{count}", *(("b8", "trans") if has_bytes else ("b16",))):
         op.choice((modifier,))
-    address, variant = _matrix_access(op, op.operands[0], count, WRITES)
+    address, variant, access = _matrix_access(op, op.operands[0], count, WRITES)
     handler = byte_matrices.store_bytes if has_bytes else collectives.store_matrices
-    whole_warp(op, routine(handler), variant, [address, *words(op, 1)[:4]])
+    whole_warp(op, routine(handler), variant, [address, *words(op, 1)[:4]], access)
 
 
 @instruction("movmatrix", stops=True)

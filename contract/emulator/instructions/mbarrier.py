@@ -3,6 +3,7 @@
 from ..addresses import RANK_SHIFT, SHARED, WINDOW_MASK
 from ..codegen.operation import Operation, describe, shared_address, state_space
 from ..llvm.ir import BOOL, U32, U64, Value
+from ..llvm.native import routine
 from ..runtime import mbarriers
 from ..runtime.clusters import arrive_in_cluster, wait_for_cluster
 from ..runtime.state import READS, WRITES
@@ -13,7 +14,7 @@ COMPLETES = "mbarrier::complete_tx::bytes"
 _ORDERS = ("release", "acquire", "relaxed", *SCOPES)
 
 
-def _barrier(op: Operation, index: int, flags: int = READS) -> tuple[Value, int]:
+def _barrier(op: Operation, index: int, flags: int = READS) -> tuple[Value, Value]:
     """Its address, and the access."""
     op.ignore(("b64", *_ORDERS))
     space = state_space(op)
@@ -64,7 +65,7 @@ def test(op: Operation) -> None:
     is_complete = op.function.call(mbarriers.test_phase, *_barrier(op, 1), parity).ne(0)
     before = op.code.block
     with op.code.when(~is_complete):
-        op.function.park(op.instruction)
+        op.function.park()
         resumed = op.code.block
     op.result(op.code.merge((op.code.constant(BOOL, 1), before), (op.code.constant(BOOL, 0), resumed)))
 
@@ -72,7 +73,9 @@ def test(op: Operation) -> None:
 @instruction("cp", having=("mbarrier",))
 def arrive_after_copies(op: Operation) -> None:
     op.ignore(("async", "mbarrier", "arrive"))
-    op.function.call(mbarriers.arrive_after_copies, *_barrier(op, 0), int(op.flag("noinc")))
+    address, access = _barrier(op, 0)
+    op.function.put_in_exchange([address])
+    op.function.call_for_warp(routine(mbarriers.arrive_after_copies), access, int(op.flag("noinc")))
 
 
 @instruction("st", "red", having=(COMPLETES,))
@@ -94,7 +97,7 @@ def cluster_barrier(op: Operation) -> None:
     if op.choice(("arrive", "wait")) == "arrive":
         op.function.call(arrive_in_cluster)
     else:
-        op.function.wait_until(op.instruction, wait_for_cluster)
+        op.function.wait_until(wait_for_cluster)
 
 
 @instruction("mapa")

@@ -1,15 +1,28 @@
 """Loads, stores, address conversion, cp.async, and atomics, which need no lock as threads run one at a time."""
 
 from collections.abc import Callable
+from typing import Any
 
 from ..addresses import GLOBAL, RANK_SHIFT, SHARED, generic_base
-from ..codegen.operation import Operation, address_of, describe, pointer_to, stage, state_space, storage_type
-from ..llvm.ir import BOOL, S64, U32, U64, Type, Value
-from ..ptx.syntax import TYPE_BITS, Immediate, Negated, Operand, Register
-from ..runtime.async_copies import issue_copy, wait_for_copies
+from ..codegen.operation import (
+    Operation,
+    address_of,
+    describe,
+    pointer_to,
+    safe_pointer,
+    space_of_access,
+    stage,
+    state_space,
+    storage_type,
+)
+from ..llvm.ir import BOOL, U32, U64, Type, Value, interleave
+from ..llvm.native import routine
+from ..ptx.syntax import TYPE_BITS, Negated, Operand, Register
+from ..runtime.async_copies import issue_copies, wait_for_copies
 from ..runtime.clocks import acquire, fence_proxy, publish
 from ..runtime.global_races import check_read, note_signal, note_write, watch_update
-from ..runtime.state import READS, STRONG, WRITES, Thread
+from ..runtime.state import ALL_LANES, LANES, READS, STRONG, WRITES, LaunchState, Warp
+from ..runtime.warp_memory import load_lanes, store_lanes
 from .floats import Arithmetic, extreme_of
 from .table import FLOATS, instruction
 
@@ -34,12 +47,12 @@ def before_access(op: Operation, order: str) -> None:
 
 
 def after_strong_read(op: Operation) -> None:
-    if op.function.has_fences:
+    if op.function.kernel.has_fences:
         op.function.call(acquire)
 
 
 def _may_hand_over(op: Operation, space: int | None) -> bool:
-    return op.function.awaits_blocks and space in (None, GLOBAL)
+    return op.function.kernel.awaits_blocks and space in (None, GLOBAL)
 
 
 def before_strong_write(op: Operation, address: Operand, space: int | None) -> None:
@@ -55,12 +68,30 @@ def vector_length(op: Operation, operand: int, type: Type) -> int:
     return count
 
 
+def _by_warp(
+    op: Operation, access: Callable[..., Any], operand: Operand, space: int | None, size: int, flags: int
+) -> Value:
+    function, addresses = op.function, address_of(op, operand, space)
+    op.code.store(addresses, function.field(LaunchState, "addresses"))
+    is_run = op.code.constant(BOOL, 0)
+    if space in (None, GLOBAL):
+        strays = addresses - (function.lane_number() * size + addresses.lane(0))
+        is_run = function.lanes.eq(ALL_LANES) & strays.reduce("or").eq(0)
+    return function.call_for_warp(routine(access, size=size), describe(op, space, size, flags), is_run)
+
+
 @instruction("ld", "ldu")
 def load(op: Operation) -> None:
     order, space, type = ordering(op), state_space(op), op.type()
     count, size = vector_length(op, 0, type), type.bits // 8
+    space = space_of_access(op, op.operands[1], space)
+    is_watched = _may_hand_over(op, space) and not order and "nc" not in op.instruction.modifiers
+    if not (order or is_watched) and safe_pointer(op, op.operands[1], space, count * size, READS) is None:
+        data = _by_warp(op, load_lanes, op.operands[1], space, count * size, READS)
+        op.result(*op.code.load(type.times(count * LANES), data).deinterleave(count))
+        return
     pointer = pointer_to(op, op.operands[1], space, count * size, READS | (STRONG if order else 0))
-    if _may_hand_over(op, space) and not order and "nc" not in op.instruction.modifiers:
+    if is_watched:
         op.function.call(check_read, address_of(op, op.operands[1], space), describe(op, space, count * size, READS))
     op.result(*(op.code.load(type, pointer, index * size) for index in range(count)))
     if order:
@@ -72,13 +103,20 @@ def store(op: Operation) -> None:
     order, space, type = ordering(op), state_space(op), op.type()
     count, size = vector_length(op, 1, type), type.bits // 8
     values = [op.read(item, type) for item in op.items(1)]
+    space = space_of_access(op, op.operands[0], space)
+    is_update = space in (None, GLOBAL) and not order and op.function.signature.is_update
+    is_watched = order or is_update or _may_hand_over(op, space) or op.function.by_thread
+    if not is_watched and safe_pointer(op, op.operands[0], space, count * size, WRITES) is None:
+        op.code.store(interleave(values), op.function.field(LaunchState, "data"))
+        _by_warp(op, store_lanes, op.operands[0], space, count * size, WRITES)
+        return
     staged = values[: 16 // size]  # races are looked for in the first half of a 256-bit store
     before_access(op, order)
     pointer = pointer_to(op, op.operands[0], space, count * size, WRITES | (STRONG if order else 0), staged)
-    if space in (None, GLOBAL) and not order and op.operands[0] in op.function.loaded_addresses:
+    if is_update:
         stage(op, staged)
         address, access = address_of(op, op.operands[0], space), describe(op, space, len(staged) * size, WRITES)
-        op.function.call(watch_update, address, pointer, access, int(op.function.has_fences))
+        op.function.call(watch_update, address, pointer, access, int(op.function.kernel.has_fences))
     if order:
         before_strong_write(op, op.operands[0], space)
     elif _may_hand_over(op, space):
@@ -112,7 +150,7 @@ def fence_between_proxies(op: Operation) -> None:
     is_async = op.option(("async", "async::generic")) and not op.flag("global")
     op.ignore(("proxy", "mbarrier_init", "alias", "tensormap::generic", "acquire", "release", *SCOPES))
     op.ignore([word for word in op.modifiers if "shared::" in word])
-    if is_async and op.function.listing.is_async:
+    if is_async and op.function.kernel.is_async:
         op.function.call(fence_proxy)
 
 
@@ -150,7 +188,7 @@ def convert_address(op: Operation) -> None:
 def is_in_space(op: Operation) -> None:
     space = _named_space(op)
     (address,) = op.sources(U64)
-    if space == SHARED and op.function.layout.is_compact and "shared::cluster" not in op.instruction.modifiers:
+    if space == SHARED and op.function.kernel.is_compact and "shared::cluster" not in op.instruction.modifiers:
         op.result((address >> RANK_SHIFT).eq((op.function.shared_window() + generic_base(SHARED)) >> RANK_SHIFT))
     else:
         op.result((address >> 32) - 1 >= 4 if space == GLOBAL else (address >> 32).eq(space))
@@ -162,15 +200,18 @@ def copy_async(op: Operation) -> None:
     op.choice(("async",))
     if (state_space(op), state_space(op)) != (SHARED, GLOBAL):
         raise op.instruction.unsupported("it must copy from global to shared memory")
-    target, source, size, *limit = op.operands
-    if not isinstance(size, Immediate) or size.value not in (4, 8, 16):
+    (target, source, _, *limit), size = op.operands, op.literal(2)
+    if size not in (4, 8, 16):
         raise op.instruction.unsupported("it must copy 4, 8 or 16 bytes")
-    used: Value = op.code.constant(U32, size.value)
+    used: Value = op.function.in_each_lane(op.code.constant(U32, size))
     for operand in limit:  # either a byte count, or a predicate that means "none"
         is_predicate = isinstance(operand, Negated) or (isinstance(operand, Register) and operand.bits == 1)
-        used = op.read(operand, BOOL).select(0, used) if is_predicate else op.read(operand, U32)
-    access = describe(op, GLOBAL, size.value, 0)
-    op.function.call(issue_copy, address_of(op, target, SHARED), address_of(op, source, GLOBAL), used, access)
+        used = op.read(operand, BOOL).select(0, used) if is_predicate else op.read(operand, U32).min(size)
+    data = op.function.field(LaunchState, "data")
+    op.code.store(address_of(op, source, GLOBAL), op.function.field(LaunchState, "addresses"))
+    op.code.store(address_of(op, target, SHARED), data)
+    op.code.store(used, data, 8 * LANES)
+    op.function.call_for_warp(routine(issue_copies, size=size), describe(op, GLOBAL, size, 0))
 
 
 @instruction("cp")
@@ -178,9 +219,11 @@ def commit_or_wait(op: Operation) -> None:
     op.choice(("async",))
     action = op.choice(("commit_group", "wait_group", "wait_all"))
     if action != "wait_group":
-        op.function.set_field("copy_group", op.function.field(Thread, "copy_group") + 1)
+        groups = op.function.field(Warp, "copy_groups")
+        op.function.store_rows([(op.function.load_row(U32, groups) + 1, groups)])
     if action != "commit_group":
-        op.function.call(wait_for_copies, op.read(op.operands[0], S64) if action == "wait_group" else 0)
+        left = op.read(op.operands[0], U32).lane(0) if action == "wait_group" else 0
+        op.function.call_for_warp(routine(wait_for_copies), left)
 
 
 INTEGER_UPDATES: dict[str, Callable[..., Value]] = {

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from ..codegen.operation import Operation
-from ..codegen.thread import StopEntry
+from ..codegen.step import Meeting
 from ..llvm.ir import F64, U16, U32, Routine, Value, pack, unpack
 from ..runtime import quad_pairs
 from ..runtime.fragments import A_ROW, B_ROW, C_ROW, ROW_BYTES, ROWS, warp_routine
@@ -11,17 +11,19 @@ from ..runtime.state import ALL_LANES, LANES, WHOLE_WARP
 from ..runtime.tensor_core import Product
 from .floats import ROUNDINGS, Arithmetic
 
-Tile = tuple[list[Value], list[Value], list[Value] | int]  # a, b, and c or the earlier tile whose result it is
+Tile = tuple[list[Value], list[Value], list[Value]]  # a, b and c
 
 LAYOUTS = ("row", "col")
 MISMATCH = "this shape and these types are not emulated together"
 
 
-def whole_warp(op: Operation, handler: Routine, variant: int, operands: Sequence[Value | None]) -> None:
+def whole_warp(
+    op: Operation, handler: Routine, variant: int, operands: Sequence[Value | None], access: int = 0
+) -> None:
     op.choice(("sync",))
     op.flag("aligned")
-    entry = StopEntry(WHOLE_WARP, handler, variant, pairs_with=op.instruction)
-    op.function.stop(op.instruction, entry, op.code.constant(U32, ALL_LANES), operands)
+    entry = Meeting(WHOLE_WARP, handler, variant, access)
+    op.function.stop(entry, op.code.constant(U32, ALL_LANES), operands)
 
 
 def words(op: Operation, index: int) -> list[Value]:
@@ -31,20 +33,20 @@ def words(op: Operation, index: int) -> list[Value]:
 def multiply_tiles(op: Operation, product: Product, tiles: Sequence[Tile]) -> list[Value]:
     """The result registers of one or more m16n8 products. Missing registers are zeros, which add nothing."""
     zero = op.code.constant(U32, 0)
-    rows: list[Value | None] = []
-    variant = len(tiles)
-    for number, (a, b, c) in enumerate(tiles):
+    rows: list[Value] = []
+    for a, b, c in tiles:
         rows += [*a, zero, zero, zero][: B_ROW - A_ROW] + [*b, zero][: C_ROW - B_ROW]
-        rows += [None] * (ROWS - C_ROW) if isinstance(c, int) else [*c, zero, zero][: ROWS - C_ROW]
-        variant |= (c if isinstance(c, int) else number) << 4 * (1 + number)
-    whole_warp(op, product.routine(), variant, rows)
+        rows += [*c, zero, zero][: ROWS - C_ROW]
+    whole_warp(op, product.routine(), len(tiles), rows)
     count = 2 if product.d == "f16" else 4
     return op.function.results(*(tile * ROWS + C_ROW + row for tile in range(len(tiles)) for row in range(count)))
 
 
 def multiply_quad_pairs(op: Operation, d_type: str, c_type: str, steps: int) -> None:
     """Each step takes four more of k."""
-    product = quad_pairs.QuadPairProduct(op.choice(LAYOUTS), op.choice(LAYOUTS), c_type, d_type, op.function.capability)
+    product = quad_pairs.QuadPairProduct(
+        op.choice(LAYOUTS), op.choice(LAYOUTS), c_type, d_type, op.function.kernel.capability
+    )
     a, b, c = words(op, 1), words(op, 2), words(op, 3)
     c = [half for word in c for half in unpack(word, U16)] if c_type == "f16" else c
     if not product.exists or [len(a), len(b), len(c)] != [2 * steps, 2 * steps, 8]:

@@ -46,7 +46,7 @@ def load_table(name: str) -> NDArray[np.uint32]:
 
 def look_up(name: str, table: Value, index: Value) -> Value:
     """The index wraps."""
-    return index.code.load(U32, table, (index.unsigned.to(U32) % ENTRIES[name]).to(S64) * 4)
+    return index.code.gather(U32, table, index.unsigned.to(U32) % ENTRIES[name] * 4)
 
 
 LEAST = 2.0**-126

@@ -4,7 +4,8 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from ..codegen.operation import Operation
-from ..codegen.thread import StopEntry, special_register
+from ..codegen.special_registers import special_register
+from ..codegen.step import Meeting
 from ..float_formats import SINGLE, narrow
 from ..llvm.ir import BOOL, F32, S32, U32, U64, Value, unpack
 from ..llvm.native import routine
@@ -27,8 +28,8 @@ _SIGNED_REDUCTIONS = _REDUCTIONS | {"min": collectives.SIGNED_MIN, "max": collec
 def _meet(op: Operation, handler: Callable[..., Any], operands: Sequence[Value] = (), variant: int = 0) -> None:
     """Lanes in different branches meet too, if their opcodes and masks are equal."""
     op.choice(("sync",))
-    entry = StopEntry(MASKED, routine(handler), variant, pairs_with=op.instruction.opcode)
-    op.function.stop(op.instruction, entry, op.read(op.operands[-1], U32), operands)
+    entry = Meeting(MASKED, routine(handler), variant, pairs_with=op.instruction.opcode)
+    op.function.stop(entry, op.read(op.operands[-1], U32), operands)
 
 
 @instruction("bar", having=("warp",), stops=True)
@@ -42,7 +43,7 @@ def shuffle(op: Operation) -> None:
     op.choice(("b32",))
     mode = op.choice(("up", "down", "bfly", "idx"))
     value, distance, bounds, _ = op.sources(U32, S32, S32, U32)
-    lane = special_register(op.function, op.instruction, "%laneid").to(S32)
+    lane = special_register(op.function, "%laneid").to(S32)
     distance, segment = distance & 31, (bounds >> 8) & 31
     first = lane & segment
     limit = first | (bounds & 31 & ~segment)
@@ -106,13 +107,13 @@ def reduce_floats(op: Operation) -> None:
 def elect(op: Operation) -> None:
     _meet(op, collectives.ballot)
     (voters,) = op.function.results(1)
-    leader = voters.intrinsic("cttz", op.code.constant(BOOL, 0))
-    op.result(leader, leader.eq(special_register(op.function, op.instruction, "%laneid").to(U32)))
+    leader = voters.count_zeros("trailing")
+    op.result(leader, leader.eq(special_register(op.function, "%laneid").to(U32)))
 
 
 @instruction("activemask", stops=True)
 def active_mask(op: Operation) -> None:
     op.choice(("b32",))
-    entry = StopEntry(CONVERGED, routine(collectives.ballot), pairs_with=op.instruction)
-    op.function.stop(op.instruction, entry, op.code.constant(U32, -1))
+    entry = Meeting(CONVERGED, routine(collectives.ballot))
+    op.function.stop(entry, op.code.constant(U32, -1))
     op.result(*op.function.results(1))

@@ -3,8 +3,8 @@
 import re
 
 from ..addresses import SHARED
-from ..codegen.operation import Operation, describe
-from ..codegen.thread import StopEntry
+from ..codegen.operation import Operation, description
+from ..codegen.step import Meeting
 from ..llvm.ir import BOOL, U32, U64, Value, unpack
 from ..llvm.native import routine
 from ..ptx.syntax import Group
@@ -41,8 +41,7 @@ def multiply(op: Operation) -> None:
     in_shared = not isinstance(op.operands[1], Group)
     options = [_number(op, index) for index in range(4, len(op.operands))]
     signs, transposes = options[:2], options[2:]  # an a in registers has no transpose
-    variant = n // 8 | describe(op, SHARED, 16, READS) << warpgroups.VARIANT_ACCESS_SHIFT
-    variant |= warpgroups.A_IN_SHARED * in_shared | warpgroups.NEGATED * (signs.count(-1) == 1)
+    variant = n // 8 | warpgroups.A_IN_SHARED * in_shared | warpgroups.NEGATED * (signs.count(-1) == 1)
     variant |= warpgroups.A_TRANSPOSED * any(transposes[:-1]) | warpgroups.B_TRANSPOSED * any(transposes[-1:])
 
     rows: list[Value | None] = [None] * warpgroups.SUMS
@@ -53,8 +52,8 @@ def multiply(op: Operation) -> None:
     rows[warpgroups.B_DESCRIPTOR : warpgroups.ARITHMETIC] = unpack(op.read(op.operands[2], U64), U32)
     rows[warpgroups.ARITHMETIC : warpgroups.ADDS_TO_SUMS] = unpack(op.code.address_of(product.routine()), U32)
     rows[warpgroups.ADDS_TO_SUMS] = op.read(op.operands[3], BOOL)
-    entry = StopEntry(WARPGROUP, routine(warpgroups.multiply_in_warpgroup), variant)
-    op.function.stop(op.instruction, entry, op.code.constant(U32, ALL_LANES), [*rows, *sums])
+    entry = Meeting(WARPGROUP, routine(warpgroups.multiply_in_warpgroup), variant, description(op, SHARED, 16, READS))
+    op.function.stop(entry, op.code.constant(U32, ALL_LANES), [*rows, *sums])
     op.result(*op.function.results(*range(warpgroups.SUMS, warpgroups.SUMS + len(sums))))
 
 
@@ -75,16 +74,16 @@ def fence(op: Operation) -> None:
 
 @instruction("take_ticket")
 def take_ticket(op: Operation) -> None:
-    op.result(op.function.call(warpgroups.ticket_for, op.function.site(op.instruction)))
+    op.result(op.function.call(warpgroups.ticket_for, op.function.site()))
 
 
 @instruction("check_ticket")
 def check_ticket(op: Operation) -> None:
     ticket = op.read(op.operands[0], U64)
-    op.function.call(warpgroups.check_ticket, ticket, op.function.site(op.instruction))
+    op.function.call(warpgroups.check_ticket, ticket, op.function.site())
 
 
 @instruction("setmaxnreg", stops=True)
 def set_register_count(op: Operation) -> None:
     op.ignore(("inc", "dec", "sync", "aligned", "u32"))
-    op.function.wait_until(op.instruction, resize_registers, _number(op, 0))
+    op.function.wait_until(resize_registers, _number(op, 0))

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from ..codegen.operation import Operation, address_of, checked_pointer, state_space
-from ..codegen.thread import special_register
+from ..codegen.special_registers import special_register
 from ..llvm.ir import S32, S64, Type, Value, pack, unpack
 from ..runtime.state import READS, WRITES
 from ..runtime.tensor_core import ELEMENT_BITS, Product
@@ -88,7 +88,7 @@ def _volta_spread(fragment: _Fragment, lane: Value, by_rows: bool) -> _Spread:
 
 
 def _is_volta(op: Operation) -> bool:
-    return op.function.capability == 70
+    return op.function.kernel.capability == 70
 
 
 def _register_addresses(op: Operation, role: str, address: int) -> tuple[int | None, Type, list[list[Value]]]:
@@ -99,7 +99,7 @@ def _register_addresses(op: Operation, role: str, address: int) -> tuple[int | N
     height, width = {"a": (m, k), "b": (k, n), "c": (m, n)}[role]
     has_stride = len(op.operands) > 2
     stride = op.read(op.operands[2], S32).to(S64) if has_stride else op.code.constant(S64, width if by_rows else height)
-    lane, start = special_register(op.function, op.instruction, "%laneid"), address_of(op, op.operands[address], space)
+    lane, start = special_register(op.function, "%laneid"), address_of(op, op.operands[address], space)
     spread = _volta_spread(fragment, lane, by_rows) if _is_volta(op) else _spread(fragment, lane)
 
     def address_at(down: int, across: int) -> Value:
@@ -156,7 +156,7 @@ def multiply(op: Operation) -> None:
     b_count, tiles = k * _BITS[b_type] // 128, 1 if m == 8 else 2
     saturates, logic = d_type == "s32" and op.flag("satfinite"), op.option(("and", "xor"))
     product = Product(
-        a_type, b_type, c_type, d_type, saturates, a_type == "tf32", op.function.capability, 4 * b_count, logic
+        a_type, b_type, c_type, d_type, saturates, a_type == "tf32", op.function.kernel.capability, 4 * b_count, logic
     )
     if not product.exists or b_count not in (1, 2):
         raise op.instruction.unsupported(MISMATCH)

@@ -73,13 +73,16 @@ class Value:
         raise TypeError("an LLVM value is not known until it runs")
 
     def like(self, other: "Value | float") -> "Value":
-        return other if isinstance(other, Value) else self.code.constant(self.type, other)
+        if not isinstance(other, Value):
+            return self.code.constant(self.type, other)
+        return other.splat(self.type.lanes) if other.type.lanes == 1 < self.type.lanes else other
 
     def _pick(self, unsigned: str, signed: str, floating: str) -> str:
         return floating if self.type.kind == "f" else signed if self.type.kind == "s" else unsigned
 
     def _binary(self, operation: str, other: "Value | float") -> "Value":
-        return self.code.emit(self.type, f"{operation} {self}, {self.like(other).name}")
+        left = other.like(self) if isinstance(other, Value) else self
+        return self.code.emit(left.type, f"{operation} {left}, {left.like(other).name}")
 
     def __add__(self, other: "Value | float") -> "Value":
         return self._binary(self._pick("add", "add", "fadd"), other)
@@ -125,7 +128,8 @@ class Value:
 
     def compare(self, predicate: str, other: "Value | float") -> "Value":
         operation = "fcmp" if self.type.kind == "f" else "icmp"
-        return self.code.emit(BOOL.times(self.type.lanes), f"{operation} {predicate} {self}, {self.like(other).name}")
+        left = other.like(self) if isinstance(other, Value) else self
+        return self.code.emit(BOOL.times(left.type.lanes), f"{operation} {predicate} {left}, {left.like(other).name}")
 
     def __lt__(self, other: "Value | float") -> "Value":
         return self.compare(self._pick("ult", "slt", "olt"), other)
@@ -151,13 +155,22 @@ class Value:
     def any(self) -> "Value":
         return self.view(Type("u", self.type.lanes)).ne(0)
 
+    def reduce(self, operation: str) -> "Value":
+        """Of all lanes, by one of LLVM's reductions."""
+        return self.code.call(f"llvm.vector.reduce.{operation}.{self.type.suffix}", self.type.times(1), self)
+
     def select(self, if_true: "Value | float", if_false: "Value | float") -> "Value":
         model = if_true if isinstance(if_true, Value) else if_false
         assert isinstance(model, Value), "one side must give the type"
+        model = self.like(model)
         return self.code.emit(model.type, f"select {self}, {model.like(if_true)}, {model.like(if_false)}")
 
     def intrinsic(self, name: str, *others: "Value | float") -> "Value":
         return self.code.call(f"llvm.{name}.{self.type.suffix}", self.type, self, *map(self.like, others))
+
+    def count_zeros(self, end: str) -> "Value":
+        """The "leading" or "trailing" ones. Zero has as many as it has bits."""
+        return self.code.call(f"llvm.ct{end[0]}z.{self.type.suffix}", self.type, self, self.code.constant(BOOL, 0))
 
     def min(self, other: "Value | int") -> "Value":
         return self.intrinsic(f"{self.type.kind}min", other)
@@ -200,6 +213,12 @@ class Value:
             return self
         return self.code.emit(self.type.times(1), f"extractelement {self}, i32 {index}")
 
+    def deinterleave(self, count: int) -> list["Value"]:
+        """Each of the parts that follow one another in every group of `count` lanes."""
+        if count in (1, self.type.lanes):
+            return [self.lane(index) for index in range(count)] if count > 1 else [self]
+        return [self.shuffle(range(index, self.type.lanes, count)) for index in range(count)]
+
     def shuffle(self, lanes: Sequence[int], other: "Value | None" = None) -> "Value":
         """Picks lanes of this vector followed by `other`."""
         order = f"<{len(lanes)} x i32> <{', '.join(f'i32 {lane}' for lane in lanes)}>"
@@ -221,12 +240,18 @@ def pack(parts: Sequence[Value]) -> Value:
     return packed
 
 
+def interleave(parts: Sequence[Value]) -> Value:
+    """The reverse of `deinterleave`, for a power of two of vectors."""
+    if len(parts) == 1:
+        return parts[0]
+    even, odd = interleave(parts[::2]), interleave(parts[1::2])
+    lanes = even.type.lanes
+    return even.shuffle([index // 2 + index % 2 * lanes for index in range(2 * lanes)], odd)
+
+
 def unpack(packed: Value, part: Type) -> list[Value]:
     whole, bits = packed.unsigned, Type("u", part.bits)
     return [(whole >> at if at else whole).to(bits).view(part) for at in range(0, whole.type.bits, part.bits)]
-
-
-_INLINE_LIMIT = 16  # IR instructions; longer sequences become functions, to keep compilation short
 
 
 @dataclass(frozen=True)
@@ -244,7 +269,6 @@ class Unit:
         self.functions: dict[str, Builder] = {}
         self.declarations: dict[str, str] = {}
         self.imports: dict[str, Routine] = {}
-        self.inlined: set[str] = set()
 
     def function(self, name: str, result: Type | None, parameters: Sequence[Type], *, exported: bool) -> "Builder":
         self.functions[name] = Builder(self, name, result, parameters, exported)
@@ -266,16 +290,22 @@ class Builder:
         self.lines: list[str] = []
         self.block = "entry"
         self.is_open = True
+        self.is_inlined = False
         self._names = 0
 
     def __str__(self) -> str:
         linkage = "" if self.exported else "internal "
         result = self.result.text if self.result else "void"
-        header = f'define {linkage}{result} @"{self.name}"({", ".join(map(str, self.parameters))}) nounwind {{'
+        attributes = "nounwind" + " alwaysinline" * self.is_inlined
+        header = f'define {linkage}{result} @"{self.name}"({", ".join(map(str, self.parameters))}) {attributes} {{'
         return "\n".join([header, "entry:", *self.prologue, *self.lines, "}"])
 
     def constant(self, type: Type, number: float) -> Value:
         return Value(self, type, type.literal(number))
+
+    def counting(self, type: Type, lanes: int) -> Value:
+        """0, 1, 2 and so on."""
+        return Value(self, type.times(lanes), f"<{', '.join(f'{type.text} {lane}' for lane in range(lanes))}>")
 
     def emit(self, type: Type, text: str) -> Value:
         self._names += 1
@@ -298,6 +328,17 @@ class Builder:
 
     def load(self, type: Type, base: Value, offset: Value | int = 0, *, volatile: bool = False) -> Value:
         return self.emit(type, f"load {'volatile ' * volatile}{type.text}, {self.offset(base, offset)}, align 1")
+
+    def gather(self, type: Type, base: Value, offsets: Value) -> Value:
+        """A load for each lane of the offsets."""
+        if offsets.type.lanes == 1:
+            return self.load(type, base, offsets)
+        vector = type.times(offsets.type.lanes)
+        result = Value(self, vector, "poison")
+        for lane in range(vector.lanes):
+            element = self.load(type, base, offsets.lane(lane).to(S64))
+            result = self.emit(vector, f"insertelement {result}, {element}, i32 {lane}")
+        return result
 
     def store(self, value: Value, base: Value, offset: Value | int = 0, *, volatile: bool = False) -> None:
         self.lines.append(f"store {'volatile ' * volatile}{value}, {self.offset(base, offset)}, align 1")
@@ -323,26 +364,18 @@ class Builder:
         self.lines.append(text)
         return self.constant(S64, 0)
 
+    def tail_call(self, callee: Value, *arguments: Value) -> None:
+        """Jumps to a function with this one's signature."""
+        assert self.result
+        self.ret(
+            self.emit(self.result, f"musttail call {self.result.text} {callee.name}({', '.join(map(str, arguments))})")
+        )
+
     def address_of(self, routine: Routine) -> Value:
         """For a routine that is only called through this address."""
         self.unit.imports[routine.name] = routine
         self.unit.declarations[routine.name] = f'declare i64 @"{routine.name}"() nounwind'
         return Value(self, PTR, f'@"{routine.name}"').to(U64)
-
-    def shared_code(self, name: str, formula: Callable[..., Value], *arguments: Value) -> Value:
-        """Applies a formula of its arguments alone: in place if it is short, else through one function of that name."""
-        unit = self.unit
-        if name not in unit.functions and name not in unit.inlined:
-            helper = unit.function(name, None, [argument.type for argument in arguments], exported=False)
-            result = formula(*helper.parameters)
-            helper.result = result.type
-            helper.ret(result)
-            if sum("bitcast" not in line for line in helper.lines) <= _INLINE_LIMIT:
-                del unit.functions[name]
-                unit.inlined.add(name)
-        if name in unit.inlined:
-            return formula(*arguments)
-        return self.call(name, unit.functions[name].result, *arguments)
 
     # Control flow
 
@@ -389,9 +422,9 @@ class Builder:
         self.begin(after)
 
     def unless(self, exception: Value, usual: Value, otherwise: Callable[[], Value]) -> Value:
-        """The usual value, except in a rare case, whose code is kept out of the way."""
+        """The usual value, except in a rare case, whose code is kept out of the way. That must suit every lane."""
         before = self.block
-        with self.when(exception, unlikely=True):
+        with self.when(exception.any(), unlikely=True):
             rare = otherwise(), self.block
         return self.merge((usual, before), rare)
 

@@ -1,9 +1,9 @@
 """Compiles IR to object code, and loads it into the process."""
 
 import hashlib
-import itertools
 import threading
 from collections.abc import Callable
+from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
 
@@ -15,42 +15,58 @@ from .ir import Routine, Unit
 Cache = Callable[[str, Callable[[], bytes]], bytes]
 """Gives what it has under a key, or else makes and keeps it."""
 
-_lock = threading.RLock()  # LLVM's target machines and the table of routines are shared
-_library_numbers = itertools.count()
-_routines: dict[str, "LoadedCode"] = {}
+
+@dataclass(frozen=True)
+class ObjectCode:
+    """One function, and those that it calls."""
+
+    key: str
+    name: str = field(compare=False)
+    data: bytes = field(compare=False, repr=False)
+    imports: tuple["ObjectCode", ...] = field(default=(), compare=False, repr=False)
 
 
-class LoadedCode:
-    """One loaded function. Its code is unloaded with this object."""
-
-    def __init__(self, object_code: bytes, name: str, imports: dict[str, int]) -> None:
-        builder = llvm.JITLibraryBuilder().add_object_img(object_code).add_current_process().export_symbol(name)
-        for symbol, address in imports.items():
-            builder.import_symbol(symbol, address)
-        self._resources = builder.link(_linker(), f"library{next(_library_numbers)}")
-        self.address: int = self._resources[name]
+_lock = threading.RLock()  # LLVM's target machines and these tables are shared
+_compiled: dict[str, ObjectCode] = {}
+_loaded: dict[str, tuple[int, llvm.ResourceTracker]] = {}
 
 
-def load_routine(routine: Routine, store: Cache | None) -> int:
-    """The address of a routine, which is fully optimised and stays loaded."""
-
+def compile_routine(routine: Routine, store: Cache | None) -> ObjectCode:
     def build() -> bytes:
         unit = Unit()
         routine.define(unit)
         return _compile(str(unit), thorough=True)
 
-    with _lock:
-        if routine.name not in _routines:
-            _routines[routine.name] = LoadedCode(_cached(routine.name, build, store), routine.name, {})
-        return _routines[routine.name].address
+    return _object_code(routine.name, routine.name, build, store, ())
 
 
-def load_kernel(unit: Unit, name: str, store: Cache | None) -> LoadedCode:
-    """The function of that name. NVRTC has optimised the kernel already, so few passes run."""
+def compile_step(unit: Unit, name: str, store: Cache | None) -> ObjectCode:
+    """A step is short and needs few passes."""
     text = str(unit)
+    imports = tuple(compile_routine(routine, store) for routine in unit.imports.values())
+    return _object_code(text, name, lambda: _compile(text, thorough=False), store, imports)
+
+
+def _object_code(
+    text: str, name: str, build: Callable[[], bytes], store: Cache | None, imports: tuple[ObjectCode, ...]
+) -> ObjectCode:
+    key = cache_key(text)
     with _lock:
-        imports = {symbol: load_routine(routine, store) for symbol, routine in unit.imports.items()}
-        return LoadedCode(_cached(text, lambda: _compile(text, thorough=False), store), name, imports)
+        if key not in _compiled:
+            _compiled[key] = ObjectCode(key, name, store(key, build) if store else build(), imports)
+        return _compiled[key]
+
+
+def load(code: ObjectCode) -> int:
+    """The function's address. It stays loaded."""
+    with _lock:
+        if code.key not in _loaded:
+            builder = llvm.JITLibraryBuilder().add_object_img(code.data).add_current_process()
+            for each in code.imports:
+                builder.import_symbol(each.name, load(each))
+            library = builder.export_symbol(code.name).link(_linker(), code.key)
+            _loaded[code.key] = library[code.name], library
+        return _loaded[code.key][0]
 
 
 @cache
@@ -89,6 +105,7 @@ def _compile(text: str, thorough: bool) -> bytes:
         else:
             passes = llvm.create_new_module_pass_manager()
             passes.add_sroa_pass()
+            passes.add_simplify_cfg_pass()
         passes.run(module, builder)
         return bytes(machine.emit_object(module))
 
@@ -102,5 +119,5 @@ def _toolchain() -> bytes:
     return digest.digest()
 
 
-def _cached(key: str, build: Callable[[], bytes], store: Cache | None) -> bytes:
-    return store(hashlib.sha256(_toolchain() + key.encode()).hexdigest(), build) if store else build()
+def cache_key(text: str) -> str:
+    return hashlib.sha256(_toolchain() + text.encode()).hexdigest()

@@ -9,10 +9,10 @@ import ast
 import ctypes
 import inspect
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple, TypeVar, get_origin, get_type_hints
 
-from .ir import BOOL, PTR, S32, S64, U8, Builder, Routine, Type, Unit, Value
+from .ir import BOOL, PTR, S32, S64, U8, U32, Builder, Routine, Type, Unit, Value
 from .structs import Pointer, element_of, fields, size_of
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -36,6 +36,7 @@ _OPERATORS: dict[type, Callable[[Value, Value], Value]] = {
     ast.GtE: operator.ge,
 }
 _PRIMITIVES: dict[Callable[..., Any], Callable[..., Value]] = {min: Value.min, max: Value.max}
+_INLINED: set[Callable[..., Any]] = set()
 
 
 def primitive(emit: Callable[..., Value]) -> Callable[[F], F]:
@@ -48,9 +49,16 @@ def primitive(emit: Callable[..., Value]) -> Callable[[F], F]:
     return register
 
 
-def routine(function: Callable[..., Any]) -> Routine:
-    """A Python function, with all that it calls, as native code."""
-    return Routine(function.__name__, lambda unit: _Compiler(unit, function, exported=True).compile())
+def inline(function: F) -> F:
+    """For a function that the constants of its caller make much shorter."""
+    _INLINED.add(function)
+    return function
+
+
+def routine(function: Callable[..., Any], **constants: int) -> Routine:
+    """A Python function, with all that it calls, as native code. The constants stand for its last arguments."""
+    name = "_".join([function.__name__, *map(str, constants.values())])
+    return Routine(name, lambda unit: _Compiler(unit, function, name, constants).compile())
 
 
 class _Typed(NamedTuple):
@@ -65,17 +73,27 @@ class _Place(NamedTuple):
 
 
 class _Compiler:
-    def __init__(self, unit: Unit, function: Callable[..., Any], exported: bool = False) -> None:
-        self.function = function
+    def __init__(
+        self,
+        unit: Unit,
+        function: Callable[..., Any],
+        exported_as: str = "",
+        constants: Mapping[str, int] | None = None,
+    ) -> None:
+        self.function, self.constants = function, constants or {}
         self.hints = get_type_hints(function)
-        self.names = list(inspect.signature(function).parameters)
-        self.code: Builder = unit.function(function.__name__, S64, [S64] * len(self.names), exported=exported)
+        self.names = [name for name in inspect.signature(function).parameters if name not in self.constants]
+        name = exported_as or function.__name__
+        self.code: Builder = unit.function(name, S64, [S64] * len(self.names), exported=bool(exported_as))
+        self.code.is_inlined = function in _INLINED
         self.locals: dict[str, _Place] = {}
         self.loops: list[tuple[str, str]] = []  # where `continue` and `break` go
 
     def compile(self) -> None:
         for name, value in zip(self.names, self.code.parameters, strict=True):
             self.assign(ast.Name(name), _Typed(value, self.hints[name]))
+        for name, number in self.constants.items():
+            self.assign(ast.Name(name), _Typed(self.code.constant(S64, number)))
         (definition,) = ast.parse(inspect.getsource(self.function)).body
         assert isinstance(definition, ast.FunctionDef)
         self.statements(definition.body)
@@ -242,7 +260,7 @@ def _no(value: Value) -> Value:
     return value.code.constant(BOOL, 0)
 
 
-@primitive(lambda bits: bits.intrinsic("cttz", _no(bits)))
+@primitive(lambda bits: bits.count_zeros("trailing"))
 def lowest_bit(bits: int) -> int:
     return (bits & -bits).bit_length() - 1 if bits else 64
 
@@ -257,10 +275,41 @@ def signed_word(word: int) -> int:
     return ctypes.c_int32(word).value
 
 
+@primitive(lambda number, limit: (number.unsigned < limit).to(S64))
+def is_below(number: int, limit: int) -> bool:
+    return 0 <= number < limit
+
+
+def _row(start: Value, type: Type) -> Value:
+    return start.code.load(type.times(32), start)
+
+
+@primitive(lambda start, word: _row(start, U32).eq(word.to(U32)).view(U32).to(S64))
+def equal_words(start: int, word: int) -> int:
+    """A bit for each of 32 words."""
+    return sum((each == word) << index for index, each in enumerate((ctypes.c_uint32 * 32).from_address(start)))
+
+
+@primitive(lambda start, number: _row(start, S64).eq(number).view(U32).to(S64))
+def equal_longs(start: int, number: int) -> int:
+    return sum((each == number) << index for index, each in enumerate((ctypes.c_int64 * 32).from_address(start)))
+
+
+@primitive(lambda start, mask: mask.to(U32).view(BOOL).select(_row(start, U32), -1).reduce("umin").to(S64))
+def least_word(start: int, mask: int) -> int:
+    """Of those among 32 that the mask picks."""
+    return min(each for index, each in enumerate((ctypes.c_uint32 * 32).from_address(start)) if mask >> index & 1)
+
+
 @primitive(lambda size: size.code.call("calloc", PTR, size, size.like(1)).to(S64))
 def allocate(size: int) -> int:
     """Zeroed memory, or 0 if there is none."""
     return _libc().calloc(ctypes.c_size_t(size), ctypes.c_size_t(1)) or 0
+
+
+@primitive(lambda size: size.code.call("malloc", PTR, size).to(S64))
+def allocate_unset(size: int) -> int:
+    return allocate(size)
 
 
 @primitive(lambda start: start.code.call("free", None, start.to(PTR)))

@@ -1,6 +1,7 @@
 """Basic blocks, and how registers are used across them: which are live, and whose NaN bits nothing reads."""
 
-from collections.abc import Callable
+import heapq
+from collections import Counter
 from dataclasses import dataclass, field
 
 from .syntax import Body, Group, Instruction, Label, Register
@@ -14,6 +15,7 @@ class BasicBlock:
     labels: list[Label] = field(default_factory=list)
     instructions: list[Instruction] = field(default_factory=list)
     successors: list["BasicBlock"] = field(default_factory=list)
+    falls_through: bool = False
 
 
 def branch_targets(instruction: Instruction) -> list[Label]:
@@ -47,7 +49,31 @@ def basic_blocks(body: Body) -> list[BasicBlock]:
         block.successors = [block_at[label] for label in branch_targets(last)]
         if last.name not in _ENDS_BLOCK or last.guard is not None:
             block.successors.append(blocks[block.index + 1])
+            block.falls_through = True
     return blocks
+
+
+def in_running_order(blocks: list[BasicBlock]) -> list[BasicBlock]:
+    """Each after those that lead to it, loops aside. A compiler often puts a rare branch after its join."""
+    ahead: dict[BasicBlock, list[BasicBlock]] = {blocks[0]: []}
+    path = {blocks[0]: iter(blocks[0].successors)}
+    while path:
+        block, successors = next(reversed(path.items()))
+        if (successor := next(successors, None)) is None:
+            del path[block]
+        elif successor not in path:
+            ahead[block].append(successor)
+            if successor not in ahead:
+                ahead[successor], path[successor] = [], iter(successor.successors)
+    awaited = Counter(successor for successors in ahead.values() for successor in successors)
+    ordered, ready = [], [0]
+    while ready:
+        ordered.append(blocks[heapq.heappop(ready)])
+        for successor in ahead[ordered[-1]]:
+            awaited[successor] -= 1
+            if not awaited[successor]:
+                heapq.heappush(ready, successor.index)
+    return ordered + [block for block in blocks if block not in ahead]
 
 
 def blocks_in_loops(blocks: list[BasicBlock]) -> set[BasicBlock]:
@@ -63,7 +89,8 @@ def _step_back(live: set[Register], instruction: Instruction) -> None:
     live.update(instruction.read())
 
 
-def live_out(blocks: list[BasicBlock]) -> dict[BasicBlock, set[Register]]:
+def live_registers(blocks: list[BasicBlock]) -> tuple[dict[BasicBlock, set[Register]], dict[BasicBlock, set[Register]]]:
+    """At the start of each block, and at its end."""
     needs: dict[BasicBlock, set[Register]] = {}
     defines: dict[BasicBlock, set[Register]] = {}
     for block in blocks:
@@ -82,20 +109,7 @@ def live_out(blocks: list[BasicBlock]) -> dict[BasicBlock, set[Register]]:
                 after[block] = live
                 needs[block] |= live - defines[block]
                 changed = True
-    return after
-
-
-def live_across(blocks: list[BasicBlock], suspends: Callable[[Instruction], bool]) -> set[Register]:
-    """Registers whose value must outlast a suspension of the thread, or that may be read before any write."""
-    kept: set[Register] = set()
-    for block, live in live_out(blocks).items():
-        for instruction in reversed(block.instructions):
-            if suspends(instruction):
-                kept |= live.difference(instruction.written()) if instruction.guard is None else live
-            _step_back(live, instruction)
-        if block.index == 0:
-            kept |= live
-    return kept
+    return needs, after
 
 
 _ARITHMETIC = {"add", "sub", "mul", "fma", "mad", "div", "min", "max", "setp", "ex2", "rcp", "sqrt", "rsqrt"}

@@ -4,7 +4,7 @@ from collections import Counter
 from dataclasses import dataclass, field, replace
 
 from .float_pairs import PAIRED
-from .flow import BasicBlock, live_out
+from .flow import BasicBlock, live_registers
 from .syntax import Immediate, Instruction, Operand, Register
 
 _PURE = {"mov", "cvt", "neg", "abs", "add", "sub", "mul", "fma", "min", "max", "divisor_scale"}
@@ -114,7 +114,7 @@ def fuse(blocks: list[BasicBlock]) -> None:
     that one of its uses passes over is not fused at all. The rule was fitted to ptxas's output, which is free to
     differ, so a kernel with such pairs is reported as inexact.
     """
-    for block, live in live_out(blocks).items():
+    for block, live in live_registers(blocks)[1].items():
         replaced: dict[Instruction, list[Instruction]] = {}
         for addition, (side, term) in _choose(_trace_products(block, live)).items():
             if not term.product.factors:

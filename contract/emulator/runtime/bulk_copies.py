@@ -6,7 +6,6 @@ The thread's column of the exchange holds the box's coordinates. A plain copy is
 from ..addresses import CONST, GLOBAL, PARAM, RANK_SHIFT, REGION_BITS, SHARED, WINDOW_MASK
 from ..llvm.native import allocate, call, copy, fill, signed_word
 from ..llvm.structs import Array, Words, size_of
-from .async_copies import copy_piece
 from .clocks import STORES, TIME_SHIFT, WAS_STRONG, agent_for, commit_group, engine_stamp, finish_groups
 from .mbarriers import mbarrier_at, note_copy
 from .memory import locate, locate_global, reach_by_engine, swizzled
@@ -260,3 +259,10 @@ def wait_for_stores(thread: Thread, groups_left: int) -> None:
     if thread.stores.address:
         agent = agent_for(thread.warp, STORES)
         thread.warp.knows[agent] = max(thread.warp.knows[agent], finish_groups(thread.stores, groups_left))
+
+
+def copy_piece(to: int, source: int, size: int) -> None:
+    if size == PIECE:  # a constant size needs no call
+        copy(to, source, PIECE)
+    else:
+        copy(to, source, size)

@@ -11,7 +11,7 @@ The agents are the warps and, in a kernel with asynchronous work, the engines th
     from 4W     the copies that complete on each mbarrier
 """
 
-from ..llvm.native import lowest_bit
+from ..llvm.native import inline, lowest_bit
 from ..llvm.structs import Array
 from .state import ASYNC, LANES, SITE_SHIFT, STRONG, AsyncGroups, BlockCluster, Thread, ThreadBlock, Warp, thread_at
 
@@ -35,8 +35,12 @@ def tick(cluster: BlockCluster) -> int:
 
 
 def stamp_of(thread: Thread, access: int) -> int:
+    return stamp_for(thread.cluster, access, thread.author)
+
+
+def stamp_for(cluster: BlockCluster, access: int, author: int) -> int:
     flags = (WAS_STRONG if access & STRONG else 0) | (COPIED if access & ASYNC else 0)
-    return thread.cluster.clock << TIME_SHIFT | access >> SITE_SHIFT << STAMP_SITE_SHIFT | flags | thread.author
+    return cluster.clock << TIME_SHIFT | access >> SITE_SHIFT << STAMP_SITE_SHIFT | flags | author
 
 
 def engine_stamp(cluster: BlockCluster, agent: int, access: int) -> int:
@@ -54,21 +58,29 @@ def agent_for(warp: Warp, kind: int) -> int:
 
 def is_ordered(thread: Thread, stamp: int) -> bool:
     """Whether the stamped access comes before what the thread does now, in every schedule."""
+    other = stamp & AUTHOR_MASK
+    if is_ordered_in(thread.warp, thread.number, stamp):
+        return True
+    return other // LANES == thread.warp.number and stamp >> TIME_SHIFT < thread.knows[other % LANES]
+
+
+@inline
+def is_ordered_in(warp: Warp, thread_number: int, stamp: int) -> bool:
+    """The same, unless a __syncwarp of only some lanes has come between them."""
     time = stamp >> TIME_SHIFT
     other = stamp & AUTHOR_MASK
-    if time < thread.block.barrier_time or other == thread.number:
+    if time < warp.block.barrier_time or other == thread_number:
         return True
-    warp = thread.warp
-    if other // LANES == warp.number and (time < warp.sync_time or time < thread.knows[other % LANES]):
-        return True
-    return time < warp.knows[agent_of(stamp)]
+    return (other // LANES == warp.number and time < warp.sync_time) or time < warp.knows[agent_of(stamp)]
 
 
 def is_finished_read(thread: Thread, stamp: int) -> bool:
     """A read is also over once its warp has met at a shuffle, vote or mma."""
-    if is_ordered(thread, stamp):
-        return True
-    return agent_of(stamp) == thread.warp.number and stamp >> TIME_SHIFT < thread.warp.meeting_time
+    return is_ordered(thread, stamp) or is_before_meeting(thread.warp, stamp)
+
+
+def is_before_meeting(warp: Warp, stamp: int) -> bool:
+    return agent_of(stamp) == warp.number and stamp >> TIME_SHIFT < warp.meeting_time
 
 
 def is_fenced(thread: Thread, write: int) -> bool:
@@ -109,6 +121,7 @@ def sync_lanes(warp: Warp, lanes: int, variant: int) -> None:
     if lanes == warp.live:
         warp.sync_time = now
     elif warp.machine.watch_shared:
+        warp.partial_sync_time = now
         known = thread_at(warp, lowest_bit(lanes)).knows
         for lane in range(LANES):
             if lanes >> lane & 1:

@@ -1,15 +1,14 @@
 """Warp instructions. Each finds its operands in the rows of the warp's exchange, and leaves its results there."""
 
 from ..llvm.native import copy, signed_word
-from ..llvm.structs import Bytes, Words
+from ..llvm.structs import Array, Words
 from .clocks import sync_lanes
-from .memory import read_shared, write_shared_from
-from .state import LANES, Warp, thread_at
+from .state import LANES, VARIANT_ACCESS_SHIFT, Warp
+from .warp_memory import load_shared, store_shared
 
 ADD, MIN, MAX, SIGNED_MIN, SIGNED_MAX, AND, OR, XOR = range(8)
 
-# The variant of a matrix move: the number of matrices, this flag, and above them the access.
-TRANSPOSED, ACCESS_SHIFT = 8, 4
+TRANSPOSED = 8  # the variant of a matrix move has the number of matrices, this flag, and the access
 
 
 def row(warp: Warp, index: int) -> Words:
@@ -99,9 +98,8 @@ def load_matrices(warp: Warp, lanes: int, variant: int) -> None:
     """ldmatrix. Row 0: the address of each matrix row. Rows 1 to 4 get the matrices."""
     sync_lanes(warp, lanes, 0)
     count = variant % TRANSPOSED
-    for lane in range(8 * count):
-        source = read_shared(thread_at(warp, lane), warp.exchange[lane], variant >> ACCESS_SHIFT)
-        copy(row(warp, 1).address + 16 * lane, source, 16)
+    access = variant >> VARIANT_ACCESS_SHIFT
+    load_shared(warp, (1 << 8 * count) - 1, row_addresses(warp), access, row(warp, 1).address, 16)
     if variant & TRANSPOSED:
         for index in range(count):
             transpose(warp, lanes, 1 + index)
@@ -114,7 +112,13 @@ def store_matrices(warp: Warp, lanes: int, variant: int) -> None:
     if variant & TRANSPOSED:
         for index in range(count):
             transpose(warp, lanes, 1 + index)
-    for lane in range(8 * count):
-        value = Bytes(row(warp, 1).address + 16 * lane)
-        to = write_shared_from(thread_at(warp, lane), warp.exchange[lane], variant >> ACCESS_SHIFT, value)
-        copy(to, value.address, 16)
+    access = variant >> VARIANT_ACCESS_SHIFT
+    store_shared(warp, (1 << 8 * count) - 1, row_addresses(warp), access, row(warp, 1).address, 16)
+
+
+def row_addresses(warp: Warp) -> Array[int]:
+    addresses = warp.machine.addresses
+    given = warp.exchange
+    for lane in range(LANES):
+        addresses[lane] = given[lane]
+    return addresses

@@ -4,8 +4,9 @@ Clusters run one at a time, each to its end, unless one keeps polling for the wo
 each block is a cluster of its own.
 """
 
-from ..llvm.native import allocate, call, lowest_bit, release
-from ..llvm.structs import Bytes, Words
+from ..llvm.native import allocate, allocate_unset, call, lowest_bit, release
+from ..llvm.structs import Array, Bytes, Words
+from .lane_conflicts import LOG_BYTES, drop_backups
 from .mbarriers import complete_awaited_copies
 from .residents import cluster_bytes, free_cluster, new_cluster, start_cluster
 from .state import (
@@ -16,6 +17,7 @@ from .state import (
     STUCK,
     BlockCluster,
     LaunchState,
+    LoggedAccess,
     ThreadBlock,
     halt,
     out_of_memory,
@@ -28,6 +30,7 @@ MAX_RESIDENT_THREADS = 132 * 2048  # what an H100 holds at once
 MAX_RESIDENT_BLOCKS = 132 * 32
 MAX_RESIDENT_BYTES = 2 << 30
 MAX_SHUFFLED_CLUSTERS = 1 << 26
+DATA_BYTES = 32 * LANES  # of the widest access
 PATIENCE = 64  # rounds of polling, after which a cluster lets others run
 
 
@@ -39,7 +42,7 @@ def run_grid(machine: LaunchState) -> None:
         if order.address:
             arrange(machine, order, count)
     arrange_threads(machine)
-    cluster = new_cluster(machine)
+    cluster = new_cluster(machine) if make_scratch(machine) else BlockCluster(0)
     position = 0
     if cluster.address and machine.chosen.address:
         run_chosen(cluster)
@@ -56,8 +59,20 @@ def run_grid(machine: LaunchState) -> None:
         out_of_memory(machine)
     release(order.address)
     release(machine.updates.address)
+    release(machine.touched.address)
     release(machine.handovers.address)
+    drop_backups(machine)
+    release(machine.addresses.address)
     refuel(machine)
+
+
+def make_scratch(machine: LaunchState) -> bool:
+    """Only one warp runs at a time, so all use the same. Returns whether there was memory."""
+    machine.addresses = Array[int](allocate_unset(8 * LANES + DATA_BYTES + LOG_BYTES))
+    machine.data = machine.addresses.address + 8 * LANES
+    machine.log = Array[LoggedAccess](machine.data + DATA_BYTES)
+    machine.turn = 1
+    return machine.addresses.address != 0
 
 
 def run_chosen(cluster: BlockCluster) -> None:

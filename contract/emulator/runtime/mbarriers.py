@@ -4,9 +4,9 @@ A bulk copy moves its data at once, but tells its mbarrier as late as it can: wh
 run. In the reversed schedule it does so at once. A thread that touches the data without that wait is racing either way.
 """
 
-from ..llvm.native import allocate, copy
+from ..llvm.native import allocate, copy, equal_words, lowest_bit
 from ..llvm.structs import Array, Bytes, size_of
-from .async_copies import land
+from .async_copies import wait_for_copies
 from .clocks import ENGINE, MBARRIERS, is_ordered, merge_clocks, stamp_of, tick
 from .memory import reach_by_engine, write_shared_from
 from .state import (
@@ -26,6 +26,7 @@ from .state import (
     fault,
     halt,
     out_of_memory,
+    thread_at,
 )
 from .waits import park, unpark
 
@@ -159,15 +160,30 @@ def arrive_at_mbarrier(thread: Thread, address: int, access: int, count: int, si
     return token
 
 
-def arrive_after_copies(thread: Thread, address: int, access: int, count: int) -> None:
-    """cp.async.mbarrier.arrive. The thread's copies become the barrier's, so only a wait there makes them safe."""
-    barrier = mbarrier_at(thread, address, access)
-    if barrier.address:
-        thread.author = ENGINE | barrier.agent
-        land(thread, thread.copy_count)
-        thread.author = thread.number
-        barrier.gathered[barrier.agent] = tick(thread.cluster)
-        arrive_at_mbarrier(thread, address, access, count, 0, False)
+def arrive_after_copies(warp: Warp, lanes: int, access: int, count: int) -> None:
+    """cp.async.mbarrier.arrive. Row 0: addresses. The copies become the barrier's, and need a wait there."""
+    while lanes:
+        address = warp.exchange[lowest_bit(lanes)]
+        group = lanes & equal_words(warp.exchange.address, address)
+        lanes &= ~group
+        barrier = mbarrier_at(thread_at(warp, lowest_bit(group)), address, access)
+        if not barrier.address:
+            return
+        copy_for(warp, group, ENGINE | barrier.agent)
+        wait_for_copies(warp, group, -1)
+        copy_for(warp, group, 0)
+        barrier.gathered[barrier.agent] = tick(warp.cluster)
+        while group:
+            arrive_at_mbarrier(thread_at(warp, lowest_bit(group)), address, access, count, 0, False)
+            group &= group - 1
+
+
+def copy_for(warp: Warp, lanes: int, author: int) -> None:
+    warp.copies_for = author
+    while lanes:
+        thread = thread_at(warp, lowest_bit(lanes))
+        thread.author = author if author else thread.number
+        lanes &= lanes - 1
 
 
 def start_async_store(thread: Thread, address: int, access: int) -> int:

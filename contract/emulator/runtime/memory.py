@@ -4,10 +4,12 @@ from ..addresses import CONST, GLOBAL, LOCAL, PARAM, RANK_SHIFT, REGION_BITS, SE
 from ..llvm.native import fill
 from ..llvm.structs import Bytes, fields
 from .clocks import has_met
+from .lane_conflicts import note_access
 from .shared_races import watch_engine_read, watch_engine_write, watch_read, watch_write
 from .state import (
     ABSENT_BLOCK,
     GENERIC,
+    LANES,
     MISALIGNED,
     OUT_OF_BOUNDS,
     READS,
@@ -16,6 +18,7 @@ from .state import (
     SIZE_MASK,
     SPACE_SHIFT,
     WRITES,
+    GlobalRegion,
     LaunchState,
     Segment,
     SparseRegion,
@@ -53,17 +56,23 @@ def locate_global(thread: Thread, address: int, access: int, used: int) -> int:
     if address & (access & SIZE_MASK) - 1:
         return refuse(thread, address, access)
     if offset >= 0 and offset <= region.size - used:
-        return region.host + offset
+        return touch(thread, region, offset, access)
     if region.sparse.address and offset >= 0 and offset <= region.sparse.size - used:
         return touch_sparse(thread, region.sparse, offset + used, access)
     # A table of pointers that PyTorch code has filled holds the buffers' host addresses.
     for index in range(machine.region_mask + 1):
         region = machine.regions[index]
         if region.size > 0 and address >= region.host and address <= region.host + region.size - used:
-            return address
+            return touch(thread, region, address - region.host, access)
         if region.sparse.address and address >= region.host and address <= region.host + region.sparse.size - used:
             return touch_sparse(thread, region.sparse, address - region.host + used, access)
     return refuse(thread, address, access)
+
+
+def touch(thread: Thread, region: GlobalRegion, offset: int, access: int) -> int:
+    lane = thread.index % LANES
+    note_access(thread.machine, region, 1 << lane, access, region.start + offset - lane * (access & SIZE_MASK), 0)
+    return region.host + offset
 
 
 def touch_sparse(thread: Thread, region: SparseRegion, end: int, access: int) -> int:

@@ -1,6 +1,6 @@
 """The memory of a resident cluster, which is one allocation, and the state that its blocks start in."""
 
-from ..llvm.native import allocate, fill, release
+from ..llvm.native import allocate, copy, fill, release
 from ..llvm.structs import Array, Bytes, Words, size_of
 from .clocks import GROUPS_KEPT, LATEST_START, MBARRIERS, tick
 from .mbarriers import MAX_MBARRIERS, lay_out_mbarrier, mbarrier_bytes, most_agents, restart
@@ -26,6 +26,7 @@ LANE_CLOCK_BYTES = 8 * LANES
 GROUPS_BYTES = size_of(AsyncGroups) + 8 * GROUPS_KEPT
 SCRATCH_BYTES = 256 * 32 + 4 * LANES  # the widest b of a wgmma, and room to transpose a piece of it
 BLOCK_REGISTERS = 65_536
+OWN_ROWS = 5  # of a warp: where its lanes resume, their groups of copies, and three coordinates
 
 
 def lines(size: int) -> int:
@@ -38,7 +39,8 @@ def clock_bytes(machine: LaunchState) -> int:
 
 def warp_bytes(machine: LaunchState) -> int:
     lanes = (1 + LANES) * LANE_CLOCK_BYTES + LANES * machine.thread_bytes
-    return 4 * LANES * machine.exchange_rows + clock_bytes(machine) + lanes + lines(GROUPS_BYTES)
+    rows = lines(machine.register_bytes) + 4 * LANES * (machine.exchange_rows + OWN_ROWS)
+    return rows + clock_bytes(machine) + lanes + lines(GROUPS_BYTES)
 
 
 def block_bytes(machine: LaunchState) -> int:
@@ -106,6 +108,13 @@ def lay_out_warp(block: ThreadBlock, index: int, free: int) -> None:
     warp.block = block
     warp.index = index
     warp.number = block.rank * machine.warp_count + index
+    warp.registers = free
+    copy(free, machine.literal_rows, machine.literal_bytes)
+    free += lines(machine.register_bytes)
+    warp.resumes = Words(free)
+    warp.copy_groups = Words(free + 4 * LANES)
+    warp.coordinates = Words(free + 8 * LANES)
+    free += 4 * LANES * OWN_ROWS
     warp.exchange = Words(free)
     warp.knows = Array[int](free + 4 * LANES * machine.exchange_rows)
     warp.products = AsyncGroups(warp.knows.address + clock_bytes(machine))
@@ -123,17 +132,17 @@ def lay_out_warp(block: ThreadBlock, index: int, free: int) -> None:
         thread.knows = Array[int](warp.keys.address + (1 + lane) * LANE_CLOCK_BYTES)
         thread.index = index * LANES + lane
         thread.number = thread.author = warp.number * LANES + lane
-        thread.x = thread.index % machine.block_x
-        thread.y = thread.index // machine.block_x % machine.block_y
-        thread.z = thread.index // (machine.block_x * machine.block_y)
+        thread.x = warp.coordinates[lane] = thread.index % machine.block_x
+        thread.y = warp.coordinates[LANES + lane] = thread.index // machine.block_x % machine.block_y
+        thread.z = warp.coordinates[2 * LANES + lane] = thread.index // (machine.block_x * machine.block_y)
 
 
 def free_records(cluster: BlockCluster) -> None:
     """Those that its threads have allocated."""
-    for number in range(cluster.machine.cluster_warps * LANES):
-        thread = thread_at(cluster.warps[number // LANES], number % LANES)
-        release(thread.copies.address)
-        release(thread.stores.address)
+    for number in range(cluster.machine.cluster_warps):
+        release(cluster.warps[number].copies)
+        for lane in range(LANES if cluster.machine.is_async else 0):
+            release(thread_at(cluster.warps[number], lane).stores.address)
     for number in range(MAX_MBARRIERS if cluster.machine.is_async else 0):
         release(cluster.mbarriers[number])
 
@@ -187,10 +196,11 @@ def start_block(block: ThreadBlock) -> None:
     for index in range(machine.warp_count):
         warp = block.warps[index]
         warp.live = warp.ready = warp.present
-        warp.waiting = warp.woken = warp.products.committed = warp.products.finished = 0
-        for lane in range(LANES):
+        warp.waiting = warp.woken = warp.products.committed = warp.products.finished = warp.copy_count = 0
+        fill(warp.resumes.address, 0, 4 * LANES)
+        for lane in range(LANES if local_bytes or machine.is_async else 0):
             thread = thread_at(warp, lane)
-            thread.resume = thread.copy_count = thread.arrivals = 0
+            thread.arrivals = 0
             thread.registers = registers
             if local_bytes:
                 fill(thread.address + machine.local_offset, machine.shared_byte, local_bytes)

@@ -8,19 +8,22 @@ fit it, so a wide access checks few cells even where another part of its variabl
 width lie together, the widest first.
 """
 
-from ..llvm.native import copy, lowest_bit
+from ..llvm.native import copy, inline, lowest_bit
 from ..llvm.structs import Array, Bytes, size_of
 from .clocks import (
     AGREED,
+    AUTHOR_MASK,
     COPIED,
     ENGINE,
     IN_FLIGHT,
     TIME_SHIFT,
     WAS_STRONG,
     agent_of,
+    is_before_meeting,
     is_fenced,
     is_finished_read,
     is_ordered,
+    is_ordered_in,
     stamp_of,
 )
 from .state import (
@@ -35,6 +38,7 @@ from .state import (
     LaunchState,
     Thread,
     ThreadBlock,
+    Warp,
     fault,
     thread_at,
 )
@@ -91,6 +95,44 @@ def watch_read(thread: Thread, block: ThreadBlock, place: int, address: int, acc
         elif write & IN_FLIGHT or not (is_ordered(thread, write) or write & (AGREED | stamp & WAS_STRONG)):
             fault(thread, RACE, access, address, write)
         remember_read(thread, cell, stamp)
+
+
+@inline
+def is_plain_read(warp: Warp, block: ThreadBlock, place: int, stamp: int, size: int) -> bool:
+    """Watches the usual read, of one cell that was written before it, or else leaves it to `watch_read`."""
+    halvings = GRANULE_SHIFT - lowest_bit(size)
+    if block.halvings[place >> GRANULE_SHIFT] != halvings or warp.partial_sync_time > block.barrier_time:
+        return False
+    cell = cells_at(block, place, halvings)[0]
+    reader = stamp & AUTHOR_MASK
+    write = cell.write
+    if write >> TIME_SHIFT < warp.cluster.start_time or write & IN_FLIGHT or not is_ordered_in(warp, reader, write):
+        return False
+    read = cell.read
+    if not is_ordered_in(warp, reader, read):
+        other = cell.other_read
+        if agent_of(read) != warp.number or is_ordered_in(warp, reader, other) or is_before_meeting(warp, other):
+            cell.other_read = read
+    cell.read = stamp
+    return True
+
+
+@inline
+def is_plain_write(warp: Warp, writer: int, place: int, access: int, stamp: int, size: int) -> bool:
+    """Watches the usual write, of one cell and after all its accesses, or else leaves it to `watch_write`."""
+    block = warp.block
+    halvings = GRANULE_SHIFT - lowest_bit(size)
+    if block.halvings[place >> GRANULE_SHIFT] != halvings:
+        return False
+    cell = cells_at(block, place, halvings)[0]
+    write = cell.write
+    is_landing = access & ASYNC and not access & READS
+    if not (is_landing if write & IN_FLIGHT else is_ordered_in(warp, writer, write)):
+        return False
+    if not (is_ordered_in(warp, writer, cell.read) and is_ordered_in(warp, writer, cell.other_read)):
+        return False
+    cell.write = stamp | IN_FLIGHT if access & READS else stamp
+    return True
 
 
 def remember_read(thread: Thread, cell: Cell, stamp: int) -> None:

@@ -12,8 +12,14 @@ EXCHANGE_ROWS = 80  # the least; a wgmma may need more
 WARPGROUP_WARPS = 4
 IN_ORDER, REVERSED = 0, 1  # schedules; any other shuffles
 
-# A thread returns a key: the number of its Stop in the high half, and a lane mask or barrier in the low half.
-EXITED, HALTED = 0, -1
+# A lane stops with a key: the number of its Stop in the high half, and a lane mask or barrier in the low half.
+EXITED = 0
+# It resumes at the offset of a step, whose low bits give the phase. The step gets that above its mask of lanes.
+PHASE_MASK, PHASE_SHIFT = 7, 32
+NO_RESUME = 1 << 32
+VARIANT_ACCESS_SHIFT = 10  # the variant of a stop that touches memory has the access above these bits
+
+RERUN, ONE_BY_ONE = 1, 2  # see `lane_conflicts`
 
 # Kinds of Stop.
 EXIT, PAUSE, MASKED, WHOLE_WARP, CONVERGED, BARRIER, PARKED, WARPGROUP = range(8)
@@ -48,12 +54,39 @@ class SparseRegion(Struct):
 
 
 class GlobalRegion(Struct):
-    """Its four fields make a power of two."""
-
     start: int
-    size: int  # 0 for a sparse buffer, so that every access to it goes to the runtime
+    size: int  # 0 for a sparse buffer, so that no access to it is made
     host: int
     sparse: SparseRegion
+    # See `lane_conflicts`.
+    is_written: int
+    has_backup: int
+    read_turn: int
+    write_turn: int
+
+
+class Backup(Struct):
+    """The bytes that the region had before the launch follow this record."""
+
+    region: GlobalRegion
+    earlier: Backup
+
+
+class LoggedAccess(Struct):
+    region: GlobalRegion
+    lanes: int
+    access: int
+    first: int
+    each: Array[int]
+
+
+class Touched(Struct):
+    """Masks of the lanes that have touched some global bytes, with those of strong accesses in the high half."""
+
+    start: int
+    turn: int
+    touched: int
+    written: int
 
 
 class Segment(Struct):
@@ -84,7 +117,7 @@ class LaunchState(Struct):
     """One launch."""
 
     fuel: int  # steps left before the launch counts as hung
-    code: int
+    code: int  # the first step
     stops: Array[Stop]
     on_event: int
     halted: int
@@ -115,6 +148,9 @@ class LaunchState(Struct):
     is_async: int  # whether the kernel has mbarriers, bulk copies, wgmma or clusters
     is_compact: int  # see `addresses`
     exchange_rows: int
+    register_bytes: int  # of a warp
+    literal_rows: int
+    literal_bytes: int
     thread_count: int
     warp_count: int  # of a block
     cluster_warps: int
@@ -135,6 +171,16 @@ class LaunchState(Struct):
     chosen_count: int
     chosen_steps: int  # after which no more of them start
     blocks_run: int
+    addresses: Array[int]  # see `warp_memory`
+    data: int
+    # See `lane_conflicts`.
+    one_by_one: int
+    rerun: int
+    turn: int
+    log: Array[LoggedAccess]
+    logged: int
+    touched: Array[Touched]
+    backups: Backup
 
 
 class Cell(Struct):
@@ -235,13 +281,18 @@ class Warp(Struct):
     index: int
     number: int  # in the cluster
     threads: int
+    registers: int
+    coordinates: Words  # a row each for x, y and z
     exchange: Words  # rows of 32 words, through which lanes pass operands and get results
     keys: Array[int]
+    resumes: Words
+    next_resume: int  # the least among the lanes that wait for the running ones to reach them
     # Masks of lanes.
     present: int
     live: int
     ready: int
     waiting: int
+    running: int  # in this turn, and not at a stop yet
     woken: int  # ready from the next round on
     parked: int  # see `waits`
     product: int  # the key of the wgmma at which it waits for its warpgroup
@@ -252,23 +303,25 @@ class Warp(Struct):
     meeting_time: int
     fence_time: int
     acquire_time: int
+    partial_sync_time: int
     knows: Array[int]
+    copies: int  # see `async_copies`
+    copy_count: int
+    copy_capacity: int
+    copy_groups: Words  # how many each lane has committed
+    copies_for: int  # the author of those that are landing, if that is an mbarrier
 
 
-class Copy(Struct):
-    """A cp.async in flight."""
+class Copies(Struct):
+    """A cp.async in flight. Its lanes' groups, targets and data follow this record."""
 
-    low: int
-    high: int
-    target: int
+    lanes: int
     access: int
-    group: int
 
 
 class Thread(Struct):
-    """Its registers and local memory follow this record."""
+    """Its local memory follows this record."""
 
-    resume: int
     exchange: int  # this lane's column
     staged_low: int  # the value that a store is about to write
     staged_high: int
@@ -284,10 +337,6 @@ class Thread(Struct):
     z: int
     knows: Array[int]
     carry: int
-    copies: Array[Copy]
-    copy_count: int
-    copy_capacity: int
-    copy_group: int
     stores: AsyncGroups
     awaited: int  # the address of the record that it is parked on
     arrivals: int  # at the cluster's barrier

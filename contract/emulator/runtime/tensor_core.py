@@ -60,19 +60,14 @@ class Product:
         return (byte_adder_of if self.a in BYTE_FLOATS else adder_of)(max(self.capability, 75))
 
     def routine(self) -> Routine:
-        """Takes a warp, its lanes and a variant, and computes products that lie one after another in the exchange.
-
-        The variant's lowest four bits count them. Each further four give the product in whose rows one finds its c.
-        """
+        """Takes a warp, its lanes and a count, of products that follow each other in the exchange."""
         name = f"mma_{self.d}_{self.a}_{self.b}_{self.c}_{self.words}_{self.logic or self.adder}"
         name += "_saturated" * self.saturates + "_split" * self.in_two_steps
 
-        def compute(exchange: Value, variant: Value) -> None:
+        def compute(exchange: Value, count: Value) -> None:
             code = exchange.code
-            with code.repeat(variant & 15) as index:
+            with code.repeat(count) as index:
                 rows = code.offset(exchange, index * (ROWS * ROW_BYTES))
-                source = code.offset(exchange, (variant >> (index + 1) * 4 & 15) * (ROWS * ROW_BYTES))
-                store_fragments(load_fragments(source, C_ROW, 4), rows, C_ROW)
                 (_integers if self.d == "s32" else _floats)(self, rows)
 
         return warp_routine(name, compute)

@@ -12,6 +12,7 @@ from .state import (
     DESCRIPTORS_DIFFER,
     SITE_SHIFT,
     UNFINISHED,
+    VARIANT_ACCESS_SHIFT,
     WARPGROUP_WARPS,
     Thread,
     Warp,
@@ -26,7 +27,6 @@ A_ROWS, A_DESCRIPTOR, B_DESCRIPTOR, ARITHMETIC, ADDS_TO_SUMS, SUMS = 0, 4, 6, 8,
 # The variant: n / 8, these flags, and above them the access.
 COLUMN_GROUPS = 63
 A_IN_SHARED, A_TRANSPOSED, B_TRANSPOSED, NEGATED = (1 << bit for bit in range(6, 10))
-VARIANT_ACCESS_SHIFT = 10
 
 MATRIX_BYTES = 128  # a core matrix has 8 rows of 16 bytes, and fills one register of each lane
 MAX_COLUMN_GROUPS = 32

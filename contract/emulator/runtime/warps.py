@@ -6,13 +6,13 @@ A block has 16 barriers. As on the GPU they count whole warps, and a warp that h
 from ..llvm.native import call, count_bits, lowest_bit
 from .clocks import learn_everything, merge_clocks, tick
 from .clusters import leave_cluster
+from .lanes import lanes_at, meet_at_once, run_lanes
 from .state import (
     ALL_LANES,
     BARRIER,
     BARRIERS,
     CONVERGED,
     EXITED,
-    HALTED,
     LANES,
     LANES_MISSING,
     NOT_IN_MASK,
@@ -50,35 +50,6 @@ def run_warp(warp: Warp) -> bool:
         if not warp.ready:
             release_earliest(warp)
     return paused
-
-
-def run_lanes(warp: Warp) -> bool:
-    """Returns whether all live lanes ran and reached the same stop."""
-    machine = warp.machine
-    lanes = warp.ready
-    warp.ready = 0
-    warp.waiting |= lanes
-    order = machine.lane_order
-    keys = warp.keys
-    in_any = 0
-    in_all = -1
-    for position in range(LANES):
-        lane = order[position]
-        if lanes >> lane & 1:
-            key = call(machine.code, warp.threads + lane * machine.thread_bytes, machine.address)
-            if key == HALTED:
-                return False
-            keys[lane] = key
-            in_any |= key
-            in_all &= key
-    return in_any == in_all and lanes == warp.live
-
-
-def lanes_at(warp: Warp, lanes: int, key: int) -> int:
-    found = 0
-    for lane in range(LANES):
-        found |= (warp.keys[lane] == key) << lane
-    return found & lanes
 
 
 def retire(warp: Warp, lanes: int) -> None:
@@ -120,9 +91,7 @@ def resolve(warp: Warp, group: int) -> bool:
 
 
 def perform(warp: Warp, group: int) -> None:
-    stop = warp.machine.stops[warp.keys[lowest_bit(group)] >> 32]
-    call(stop.handler, warp.address, group, stop.variant)
-    warp.meeting_time = tick(warp.cluster)
+    meet_at_once(warp, group, warp.keys[lowest_bit(group)] >> 32)
     warp.waiting &= ~group
     warp.ready |= group
 
@@ -149,9 +118,11 @@ def join_warpgroup(warp: Warp, key: int) -> None:
 def release_earliest(warp: Warp) -> None:
     """Of the lanes that ask who is active, those earliest in the code go first, so that they may catch up."""
     earliest = 0
-    for lane in range(LANES):
-        key = warp.keys[lane]
-        if warp.waiting >> lane & 1 and warp.machine.stops[key >> 32].kind == CONVERGED:
+    lanes = warp.waiting
+    while lanes:
+        key = warp.keys[lowest_bit(lanes)]
+        lanes &= lanes - 1
+        if warp.machine.stops[key >> 32].kind == CONVERGED:
             earliest = min(earliest, key) if earliest else key
     if earliest:
         perform(warp, lanes_at(warp, warp.waiting, earliest))
