@@ -3,10 +3,11 @@
 import math
 
 from contract.cases.case import Case, Origin, buffer_bytes
-from contract.cases.key_patterns import roles_of, rows_to_mark
+from contract.cases.key_patterns import FIRST_COLUMN, LAST_COLUMN, roles_of, rows_to_mark
 from contract.cases.shapes import MANY_ROWS, MAX_HOST_EDGE_BYTES, Shapes
 
 MOST_MARKED_ROWS = 32
+LONE_ROWS = 8
 MOST_DRAWN_ELEMENTS = 1 << 27
 """These patterns are drawn whole on the host, also for a large case."""
 
@@ -43,6 +44,17 @@ def peaked_cases(shapes: Shapes) -> list[Case]:
         case.but(pattern=way) for case in [shapes.ragged, *longest_cases(shapes)[:1]] for way in ("rising", "falling")
     ]
     return _drawable(shapes, [case.but(focus=name) for case in cases for name in roles.keys])
+
+
+def lone_nonfinite_cases(shapes: Shapes) -> list[Case]:
+    """With many NaNs in a sequence, nearly every query sees one, and a masked key that leaks cannot show."""
+    roles = roles_of(shapes.kernel)
+    if roles is None:
+        return []
+    many = shapes.with_rows(shapes.ragged, max(shapes.ragged.rows, MANY_ROWS + 4))
+    full = shapes.with_rows(shapes.ragged, LONE_ROWS).but(has_full_rows=bool(shapes.kernel.ragged))
+    cases = [many, *shapes.options_at_many_rows, full.but(variant=FIRST_COLUMN), full.but(variant=LAST_COLUMN)]
+    return _drawable(shapes, [case.but(pattern="lone-nonfinite", focus=name) for case in cases for name in roles.keys])
 
 
 def opposed_cases(shapes: Shapes) -> list[Case]:

@@ -8,6 +8,7 @@ marked      A column of the values is zero but for a few keys, so each key decid
 dominant    A few keys, at the ends and on either side of each boundary, carry all the weight.
 rising      Scores grow along the sequence, so the maximum keeps changing. `falling` is the reverse.
 opposed     Equal keys have large values of opposite signs, so an output is mostly the rounding of its own sum.
+lone-nonfinite  One element of a sequence is NaN or infinite, so the queries that do not see its key must stay finite.
 """
 
 import functools
@@ -27,7 +28,9 @@ from contract.numerics import Encoded, normal
 from contract.spec.model import Dim, Kernel
 from contract.spec.tensors import Tensor
 
-KEY_PATTERNS = ("marked", "dominant", "rising", "falling", "opposed")
+KEY_PATTERNS = ("marked", "dominant", "rising", "falling", "opposed", "lone-nonfinite")
+ANY_COLUMN, FIRST_COLUMN, LAST_COLUMN = range(3)
+"""The variants of `lone-nonfinite`."""
 KEYS_IN_A_COLUMN = 16
 """One of them then decides more of an output than rounding to bf16 hides."""
 DOMINANT_SCORE, SCORE_STEPS = 24, 12
@@ -113,6 +116,9 @@ def draw_key_pattern(
         elif is_focus and case.pattern == "dominant":
             for rank, place in enumerate(_places(len(keys), edges, number)):
                 keys[place] = (DOMINANT_SCORE + rank) * unit
+        elif is_focus and case.pattern == "lone-nonfinite":
+            place, column = _lone_element(rng, keys.shape, edges, number - case.variant, case.variant)
+            keys[place, column] = (np.nan, np.inf, np.nan, -np.inf, np.nan)[number % 5]
         elif is_focus:
             steps = np.arange(len(keys)) * SCORE_STEPS // len(keys) * (1 + number % 8) * unit
             keys += steps[:, None] if case.pattern == "rising" else -steps[:, None]
@@ -145,6 +151,17 @@ def _places(length: int, edges: list[int], number: int) -> list[int]:
     places = [length - 1, 0, *(mark + side for mark in marks for side in (-1, 0))]
     places = list(dict.fromkeys(place for place in places if 0 <= place < length))
     return [places[(number * (1 + turn) + turn) % len(places)] for turn in range(1 + number % 3)]
+
+
+def _lone_element(
+    rng: np.random.Generator, shape: tuple[int, ...], edges: list[int], number: int, variant: int
+) -> tuple[int, int]:
+    """A causal mask parts the queries at the last keys, so most sequences count back from their end."""
+    length, width = shape
+    if variant != ANY_COLUMN:
+        return (-1 - number) % length, 0 if variant == FIRST_COLUMN else width - 1
+    place = _places(length, edges, number // 2)[0] if number % 2 else (-1 - number // 2) % length
+    return place, int(rng.integers(0, width))
 
 
 def _oppose(keys: np.ndarray, is_values: bool, size: float) -> None:

@@ -11,7 +11,7 @@ from contract.cases import empties, offsets, ranges
 from contract.cases.batch import Batch, Tensors
 from contract.cases.case import Case, Origin, Slicing
 from contract.cases.inputs import Inputs
-from contract.cases.key_cases import equal_weight_cases, peaked_cases, scored_cases
+from contract.cases.key_cases import equal_weight_cases, lone_nonfinite_cases, peaked_cases, scored_cases
 from contract.cases.patterns import (
     FIRST_VECTOR_NAN,
     LADDER_RUNGS,
@@ -239,7 +239,7 @@ def nonfinite_cases(shapes: Shapes) -> list[Case]:
                 variants = [0] if base.origin is Origin.OPTION else [0, 1, 2, 3]
             variants += [] if base.origin is Origin.OPTION else [FIRST_VECTOR_NAN]
             cases += [case.but(focus=tensor.name, variant=variant) for variant in variants]
-    return cases + _empty_cases(shapes, "empty")
+    return cases + lone_nonfinite_cases(shapes) + _empty_cases(shapes, "empty")
 
 
 def _with_enough_rows(shapes: Shapes, case: Case, rows: int) -> Case:
