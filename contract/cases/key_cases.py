@@ -88,6 +88,7 @@ def _with_every_key(shapes: Shapes, case: Case) -> Case:
     kernel = shapes.kernel
     sized = shapes.with_rows(case, min(rows_to_mark(kernel, case), MOST_MARKED_ROWS))
     fits = buffer_bytes(kernel, sized.values) <= MAX_HOST_EDGE_BYTES and case.origin is not Origin.SERVED
+    fits = fits and not shapes.has_too_many_scores(sized)
     return sized.but(has_full_rows=bool(kernel.ragged), origin=Origin.EDGE if fits else Origin.LARGE_EDGE)
 
 

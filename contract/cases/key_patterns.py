@@ -64,10 +64,24 @@ def _sequence_dim(kernel: Kernel, floats: list[Tensor]) -> str | None:
         return kernel.chunks.context
     counts = Counter(dim.text for each in floats for dim in each.dims[:-1] if dim.text in kernel.shapes[0])
     names = list(kernel.ragged)
-    if not names and kernel.reference and re.search(rb"\battention\(", kernel.reference.file.read_bytes()):
+    if not names and _calls_attention(kernel):
         names = [name for name, count in counts.items() if count > 1 and name != kernel.batch]
     longest = {name: kernel.dims.get(name, Dim()).max or kernel.shapes[0][name] for name in names}
     return max(names, key=lambda name: (min(counts[name], 2), longest[name]), default=None)
+
+
+@functools.lru_cache(maxsize=256)
+def _calls_attention(kernel: Kernel) -> bool:
+    return bool(kernel.reference and re.search(rb"\battention\(", kernel.reference.file.read_bytes()))
+
+
+def score_count(kernel: Kernel, case: Case) -> int:
+    """Attention's work, which the size of its tensors does not show. It is 0 for any other kernel."""
+    roles = roles_of(kernel)
+    if roles is None or len(roles.keys) + len(roles.queries) < 3 or not _calls_attention(kernel):
+        return 0
+    results = [each for name, each in kernel.outputs.items() if name not in kernel.inputs]
+    return max((math.prod(each.shape(case.values)[:-1]) for each in results), default=0) * case.dims[roles.dim]
 
 
 def rows_to_mark(kernel: Kernel, case: Case) -> int:

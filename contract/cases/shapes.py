@@ -7,11 +7,12 @@ from collections.abc import Iterable, Iterator, Sequence
 from contract.cases.batch import Batch
 from contract.cases.case import Case, Origin, buffer_bytes, case_of, distinct
 from contract.cases.edges import alignment_sizes, all_moved, edge_sizes, is_valid, moved_to, ragged_size, varied_dims
+from contract.cases.key_patterns import score_count
 from contract.cases.patterns import activations, has_matrix
 from contract.spec.model import Dims, Kernel
 from contract.spec.tensors import Values
 
-MAX_HOST_EDGE_BYTES = 64 << 20
+MAX_HOST_EDGE_BYTES, MAX_HOST_SCORES = 64 << 20, 1 << 26
 MAX_HOST_CROWDED_BYTES, MAX_CROWDED_BYTES = 16 << 20, 1 << 30
 MANY_ROWS = 19
 BUSY_ROWS = 67
@@ -200,7 +201,12 @@ class Shapes:
     def _derived(self, dims: Dims, origin: Origin) -> Case:
         case = case_of(self.kernel, dims, origin, self.seed)
         limit = max(MAX_HOST_EDGE_BYTES, 4 * buffer_bytes(self.kernel, self.first.values))
-        return case.but(origin=Origin.LARGE_EDGE) if buffer_bytes(self.kernel, case.values) > limit else case
+        is_large = buffer_bytes(self.kernel, case.values) > limit or self.has_too_many_scores(case)
+        return case.but(origin=Origin.LARGE_EDGE) if is_large else case
+
+    def has_too_many_scores(self, case: Case) -> bool:
+        """For a host, whose reference would take tens of seconds."""
+        return score_count(self.kernel, case) > max(MAX_HOST_SCORES, 4 * score_count(self.kernel, self.first))
 
     def _new(self, cases: list[Case]) -> list[Case]:
         declared = {case.id for case in self.declared}

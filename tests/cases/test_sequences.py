@@ -101,6 +101,15 @@ def test_every_key_of_the_longest_context_is_marked_in_some_row(tmp_path):
     assert not tensors["q"].decode().any()
 
 
+def test_a_long_prompt_is_left_to_a_gpu_although_its_tensors_are_small(tmp_path):
+    reference = {"reference.py": "def scale(q, k, v):\n    return attention(q, k, v, 1)\n"}
+    fields = PREFILL | {"dims": {}, "served": [{"rows": 3, "queries": 8192, "context": 8192}]}
+    contract = load_contract(write_project(tmp_path, {"k": fields}, files=reference) / "contract.yaml")
+    shapes = Shapes(contract.sets["demo"].kernels["k"], 0)
+    longest = [case for case in [*shapes.edges, *equal_weight_cases(shapes)] if case.dims["context"] == 8192]
+    assert {(case.dims["queries"], case.needs_gpu) for case in longest} == {(9, False), (8192, True)}
+
+
 def test_pieces_cover_each_sequence_and_see_the_context_up_to_their_end(tmp_path):
     kernel = kernel_with(tmp_path)
     whole = made(kernel, with_every_length(Shapes(kernel, 0))[0])
