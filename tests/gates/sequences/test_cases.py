@@ -6,14 +6,17 @@ from pathlib import Path
 import pytest
 
 from tests.cli.test_tutorial import BLOCK, shows
-from tests.support import BACKENDS, ROOT, run
+from tests.support import BACKENDS, ROOT, needs_nvcc, run
 
-FOLDERS = sorted(file.parent for file in Path(__file__).parent.glob("*/expect.json"))
+FOLDERS = [
+    pytest.param(file.parent, id=file.parent.name, marks=[needs_nvcc] * file.parent.name.startswith("host-"))
+    for file in sorted(Path(__file__).parent.glob("*/expect.json"))
+]
 EXAMPLE = ROOT / "examples" / "paged-decode"
 
 
 @pytest.mark.parametrize("backend", BACKENDS)
-@pytest.mark.parametrize("folder", FOLDERS, ids=lambda folder: folder.name)
+@pytest.mark.parametrize("folder", FOLDERS)
 def test_the_correct_set_passes_and_the_faulty_one_fails_as_expected(tmp_path, folder, backend):
     """Long contexts are slow on a CPU. There, the guide's test is the one that meets every check."""
     checks = ["exact", "chunks"] if backend == "cpu" else []
