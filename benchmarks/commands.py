@@ -10,7 +10,6 @@ import time
 from pathlib import Path
 from typing import NamedTuple
 
-
 _MEASURED = """
 import atexit, json, resource, sys
 file = sys.argv.pop(1)

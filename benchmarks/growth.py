@@ -57,7 +57,10 @@ def _many_kernels(checkout: Path, count: int) -> dict[str, Ended]:
         (folder / "reference.py").write_text(REFERENCE)
         (folder / "contract.yaml").write_text(yaml.safe_dump(json.loads(json.dumps(contract)), sort_keys=False))
         run = ("run", *OPTIONS, "--json", "report.json", "--markdown", "report.md", "--junit", "report.xml")
-        ended = {"`list`": kernelgate(checkout, folder, cache, "list"), "cold": kernelgate(checkout, folder, cache, *run)}
+        ended = {
+            "`list`": kernelgate(checkout, folder, cache, "list"),
+            "cold": kernelgate(checkout, folder, cache, *run),
+        }
         if checkout == ROOT:
             ended["unchanged"] = kernelgate(checkout, folder, cache, *run, "--changed")
         return ended
@@ -69,7 +72,9 @@ def ten_times_the_case(checkout: Path = ROOT) -> Iterator[Figure]:
     from contract.spec.load import load_contract
 
     kernel = load_contract(checkout / "contract.yaml").sets[LARGE_CASE_OF[0]].kernels[LARGE_CASE_OF[1]]
-    sizes = [sum(each.total_bytes(shape | kernel.defaults) for each in kernel.tensors.values()) for shape in kernel.shapes]
+    sizes = [
+        sum(each.total_bytes(shape | kernel.defaults) for each in kernel.tensors.values()) for shape in kernel.shapes
+    ]
     largest = kernel.shapes[sizes.index(max(sizes))]
     with tempfile.TemporaryDirectory() as name:
         folder, cache = Path(name), Path(name, "cache")

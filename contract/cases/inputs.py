@@ -87,7 +87,7 @@ class InputMaker:
 
     def __init__(self, spread: Spread) -> None:
         self._spread = spread
-        self.small: Memo[Encoded] = Memo(128 << 20, tensor_bytes)
+        self.small: Memo[Encoded] = Memo(128 << 20, lambda tensor: tensor_bytes(tensor) + 2048)  # with its key
         self.large: Memo[Encoded] = Memo(math.inf, tensor_bytes)
 
     def make(self, kernel: Kernel, case: Case) -> Inputs:

@@ -194,6 +194,7 @@ class Tracker:
         is_own = callers.author is Author.CHECKER or callers.own_file.startswith("cases/stored/")
         is_library = callers.author is Author.LIBRARY and not _KEEPS_NOTHING.search(callers.file)
         may_be_kept = not callers.users_files or (is_library and not callers.came_through("importlib"))
+        may_be_kept |= callers.came_through("zipimport")
         return [EVERYONE] if may_be_kept and not is_own else [self._owner, *callers.users_files]
 
     def _is_asked_for(self, callers: Callers) -> bool:

@@ -23,6 +23,8 @@ from contract.memo import Memo
 from contract.spec.model import Dims, Kernel
 
 USUAL = Conditions()
+_RUN_BYTES = 16 << 10
+"""About what a remembered run holds beside its outputs: their guards, its launches and its coverage."""
 
 Run = tuple[Tensors, CallRecord, Coverage, list[Pick]]
 
@@ -33,7 +35,7 @@ class WorkerState:
     def __init__(self, device: Device, announce: Announce) -> None:
         self.device, self.announce = device, announce
         self.maker = InputMaker(device.spread)
-        self.small_runs: Memo[Run] = Memo(128 << 20, lambda run: tensor_bytes(*run[0].values()))
+        self.small_runs: Memo[Run] = Memo(128 << 20, lambda run: tensor_bytes(*run[0].values()) + _RUN_BYTES)
         self.large_runs: Memo[Run] = Memo(math.inf, lambda run: 0)
         self.judged: Memo[Any] = Memo(100_000, lambda accepted: 1)
         """Outputs that a reference has accepted. The other form of an operation usually gives the same ones."""

@@ -6,13 +6,13 @@ import hashlib
 import json
 import os
 import re
-import shutil
 from collections.abc import Iterator
 from pathlib import Path
 
-from contract.compile import nvrtc
+from contract.compile import nvcc, nvrtc
 from contract.dependencies.states import Dependency, Kind, digest_of, installation, state_of
 from contract.devices.machine import Machine
+from contract.devices.sanitizer import find_sanitizer
 from contract.spec.files import files_of, functions_of
 from contract.spec.model import Control, Kernel
 
@@ -21,12 +21,12 @@ _NATIVE_SETTINGS = re.compile(
     r"|(PATH|CC|CXX|CPATH|C_INCLUDE_PATH|CPLUS_INCLUDE_PATH|LIBRARY_PATH|COMPILER_PATH)$"
 )
 """The variables that compilers, drivers and native libraries read. Those that Python reads are seen as it does."""
-_TOOLS = ("nvcc", "g++", "gcc", "compute-sanitizer")
 _NO_PART_OF_THE_ENTRY = ("where", "identity", "same_as", "dependency_log")
 
 
 def environment_key(machine: Machine) -> str:
-    tools = [(tool, state_of(Dependency(Kind.FILE, tool))) for tool in map(shutil.which, _TOOLS) if tool]
+    found = (nvcc.find_nvcc(), nvcc.find_cxx(), find_sanitizer())
+    tools = [(tool, state_of(Dependency(Kind.FILE, str(tool)))) for tool in found if tool]
     variables = sorted(each for each in os.environ.items() if _NATIVE_SETTINGS.match(each[0]))
     driver = _text_of("/proc/driver/nvidia/version")
     processor = re.findall(r"^(?:model name|flags).*", _text_of("/proc/cpuinfo", 8192), re.M)[:2]

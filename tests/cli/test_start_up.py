@@ -27,6 +27,16 @@ def test_help_imports_nothing_that_checks(tmp_path, command):
     assert not names & {*THE_CHECKER, "numpy", "yaml"}
 
 
+def test_a_listing_is_kept_until_a_file_of_the_contract_changes(tmp_path):
+    controls = {"adds": {"of": "scale", "expect": "bound", "replace": {"* w[i]": "+ w[i]"}}}
+    folder = write_project(tmp_path, controls=controls)
+    (first, _), (second, names) = imported(folder, "list"), imported(folder, "list")
+    assert "control  adds" in first.stdout and second.stdout == first.stdout
+    assert not names & {*THE_CHECKER - {"contract.compile"}, "numpy", "yaml"}
+    (folder / "kernel.cu").write_text("")
+    assert "the text to replace" in imported(folder, "list")[0].stderr
+
+
 @pytest.mark.parametrize(
     ("fields", "message", "more"),
     [({"sauce": "kernel.cu"}, "unknown key 'sauce'", {"numpy"}), ({"inputs": {"x": "f33[n]"}}, "unknown type", set())],
