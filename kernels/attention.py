@@ -23,7 +23,8 @@ def attend(
     if results is None or queries > 1:
         row_blocks = cdiv(queries * group, PREFILL_WARPS * WARP_ROWS)
         entry, grid = f"prefill<{instance}, {PREFILL_WARPS}>", rows * kv_heads * row_blocks
-        module.launch(entry, grid=grid, block=32 * PREFILL_WARPS, args=(call, row_blocks))
+        totals_bytes = PREFILL_WARPS * WARP_ROWS * d * 4
+        module.launch(entry, grid=grid, block=32 * PREFILL_WARPS, shared=totals_bytes, args=(call, row_blocks))
     else:
         splits = results.shape[2]
         grid_of_splits, args = (rows * splits * kv_heads, cdiv(group, WARP_ROWS)), (call, results, splits)
