@@ -42,13 +42,15 @@ def against_grouped_mm() -> Iterator[Figure]:
 def against_sdpa() -> Iterator[Figure]:
     for form in ("prefill", "decode"):
         (shape,) = _bench(SDPA_CONTRACT, f"flash-{form}", [form, f"{form}-fp8"])
-        peer, own, fp8 = (arm["median_us"] for arm in shape["arms"])
-        detail = f"{own:.1f} µs against {peer:.1f}; {fp8:.1f} with an FP8 cache"
-        if form == "prefill":
-            yield Figure("attention prefill: speed", peer / own, "x", detail, at_least=0.6)
-        else:
-            share = 100 * shape["arms"][1]["share_of_copy"]
-            yield Figure("attention decode: share of a copy's bandwidth", share, "%", detail, at_least=70)
+        peer, *arms = shape["arms"]
+        for arm in arms:
+            name, detail = f"attention {arm['name']}", f"{arm['median_us']:.1f} µs against {peer['median_us']:.1f}"
+            if form == "prefill":
+                yield Figure(f"{name}: speed", peer["median_us"] / arm["median_us"], "x", detail, at_least=0.6)
+            else:
+                yield Figure(
+                    f"{name}: share of a copy's bandwidth", 100 * arm["share_of_copy"], "%", detail, at_least=70
+                )
 
 
 def _bench(contract: Path, peer: str, arms: Iterable[str]) -> Any:

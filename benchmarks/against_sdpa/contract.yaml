@@ -36,19 +36,21 @@ x-fp8: &fp8
     k_scales: f32[kv_heads] = uniform(0.3, 1.5)
     v_scales: f32[kv_heads] = uniform(0.3, 1.5)
 
+# `shapes` has one key head, and `dims` lists the ragged dims, so that only a GPU's reference meets the served sizes.
 sets:
   prefill:
     kernels:
       flash-prefill:
         <<: *peer
         shapes:
-          - {<<: *heads, rows: 2, queries: 70, context: 70}
+          - {<<: *heads, kv_heads: 1, rows: 2, queries: 40, context: 40}
         served:
           - {<<: *heads, rows: 4, queries: 2048, context: 2048}
       prefill:
         <<: *bundled
         like: flash-prefill
         source: ../../kernels/attention.cu
+        dims: {queries: {}, context: {tile: 64}}
       prefill-fp8:
         like: prefill
         <<: *fp8
@@ -57,14 +59,14 @@ sets:
       flash-decode:
         <<: *peer
         shapes:
-          - {<<: *heads, rows: 2, queries: 1, context: 70}
+          - {<<: *heads, kv_heads: 1, rows: 2, queries: 1, context: 70}
         served:
           - {<<: *heads, rows: 64, queries: 1, context: 4096}
       decode:
         <<: *bundled
         like: flash-decode
         source: ../../kernels/attention.cu
-        dims: {queries: {max: 1}}
+        dims: {queries: {max: 1}, context: {tile: 64}}
         scratch:
           results: f32[rows, kv_heads * group, cdiv(context, split), 2 + d]
       decode-fp8:
