@@ -777,9 +777,7 @@ sets:
           entry: write_kv<e4m3>
           args: new_k, new_v, k, v, k_scales, v_scales, starts, kv_lens, table, table.shape[1], queries, kv_heads, d
         dims:
-          rows: &few-sequences {max: 64}
           d: {tile: 128, step: 8}
-        over_cap: null
       # `tile` and `split` count keys. They are small in `shapes`, so that short contexts cross them.
       prefill:
         source: kernels/attention.cu
@@ -797,9 +795,11 @@ sets:
         shapes:
           - {<<: &small-heads {kv_heads: 2, group: 3, d: 32, tile: 32, split: 64}, rows: 3, queries: 23, context: 140}
         dims:
-          rows: *few-sequences
           queries: {}
           context: {tile: 32}
+          group: {max: 8} # a sequence's rows then fill three blocks
+        over_cap:
+          - {rows: 65537, queries: 1, context: 1, kv_heads: 1, group: 1, d: 16, tile: 16, split: 16}
         served:
           - {<<: &qwen3-heads {kv_heads: 4, group: 8, d: 128, tile: 64, split: 256}, rows: 3, queries: 200, context: 1200}
       decode:
@@ -814,20 +814,24 @@ sets:
           queries: {max: 1}
           context: {tile: 32, max: 8192}
           group: {tile: 16, max: 32}
-        over_cap:
-          - {rows: 65537, queries: 1, context: 1, kv_heads: 1, group: 1, d: 16, tile: 16, split: 16}
         served:
           - {<<: *qwen3-heads, rows: 16, queries: 1, context: 4096}
-      fp8-windowed: # with every option. Single tokens go to decode, so `chunks` compares the two forms
+      windowed: # with every option. Single tokens go to decode, so `chunks` compares the two forms
         like: prefill
         params: {window: 40, softcap: 20.0}
         inputs:
           q: *queries
-          <<: [*fp8-cache, *cache-scales]
-          sinks: f32[kv_heads * group]
+          <<: *bf16-cache
+          sinks: &sinks f32[kv_heads * group]
         scratch: *split-results
         served:
           - {kv_heads: 8, group: 8, d: 64, tile: 32, split: 256, rows: 3, queries: 200, context: 1200} # gpt-oss-20b
+      fp8-windowed:
+        like: windowed
+        inputs:
+          q: *queries
+          <<: [*fp8-cache, *cache-scales]
+          sinks: *sinks
 
     controls:
       long-context-loses-a-key:
@@ -1151,6 +1155,76 @@ equivalent:
   - file: kernels/causal_conv.cu
     reason: a tile that starts at the end reads three of its own sequence's inputs, and stores nothing
     replace: {"first >= end": "first > end"}
-  - file: kernels/causal_conv.cu
-    reason: the offset is widened where it is used, and the sequence's own number is far below 2^31
-    replace: {"const size_t sequence = blockIdx.x / tiles;": "const int sequence = blockIdx.x / tiles;"}
+  - file: kernels/selective_scan.cu
+    reason: every lane of the channel holds the same sum, and stores the same bytes
+    replace: {"part == 0": ["part != 0", "part == 1"]}
+  - file: kernels/selective_scan.cu
+    reason: a lane past the last channel stores nothing, and shuffles only with others like it
+    replace: {"if (is_live) h": "if (true) h"}
+  - file: kernels/selective_scan.cu
+    reason: the extra pass of the loop has no steps
+    replace: {"first < end": "first <= end"}
+  - file: kernels/selective_scan.cu
+    reason: &shorter-stride with a shorter stride several threads copy each piece, and store the same bytes
+    replace: {"i += blockDim.x": "i += blockDim.y"}
+  - file: kernels/kv_write.cu
+    reason: *shorter-stride
+    replace: {"blockDim.x * kPieceElements": ["blockDim.y * kPieceElements", "blockDim.x + kPieceElements"]}
+  - file: kernels/kv_write.cu
+    reason: both sides are multiples of 8
+    replace: {"i < width": "i + 1 < width"}
+  - file: kernels/arithmetic.cuh
+    reason: every lane holds the same value
+    replace: {"kWholeWarp, value, 0)": "kWholeWarp, value, 1)"}
+  - file: kernels/attention_decode.cuh
+    reason: a sequence has one token here, so all its rows see the same keys
+    replace: {"seen_by(0).within": "seen_by(1).within", "seen_by(0);": "seen_by(1);"}
+  - file: kernels/attention_decode.cuh
+    reason: every lane of the quad holds the same softmax, and stores the same bytes
+    replace: {"lane_in_quad() == 0": ["true", "lane_in_quad() != 0", "lane_in_quad() == 1"]}
+  - file: kernels/attention_decode.cuh
+    reason: &empty-split an empty split reads no key, and the merge never reads its result
+    replace: {"keys.is_empty()": "false"}
+  - file: kernels/paged_cache.cuh
+    reason: *empty-split
+    replace: {"first >= end": "first > end"}
+  - file: kernels/attention_prefill.cuh
+    reason: *idle-work
+    replace: {"block_row >= rows.count()": ["block_row > rows.count()", "false"]}
+  - file: kernels/attention_split.cuh
+    reason: *idle-work
+    replace:
+      "first_row < rows.count()": "first_row <= rows.count()"
+      "if (has_rows)": "if (true)"
+      "if (!has_rows)": "if (false)"
+      "row < min(": ["row <= min(", "row < max("]
+  - file: kernels/attention_prefill.cuh
+    reason: merging an empty split multiplies by 1 and adds 0
+    replace: {"split_keys < keys.end": "split_keys <= keys.end"}
+  - file: kernels/attention_rows.cuh
+    reason: the block takes in a key or two more, which each of its rows masks
+    replace: {"rows - 1).end": ["rows + 1).end", "rows - 0).end"]}
+  - file: kernels/attention_rows.cuh
+    reason: &needless-mask a mask is applied to a tile of which it hides nothing
+    replace: {"rows - 1).first": ["rows + 1).first", "rows - 0).first"]}
+  - file: kernels/attention_split.cuh
+    reason: *needless-mask
+    replace:
+      "first_key < seen_by_all": "first_key <= seen_by_all"
+      "next_key > seen_by_all": "next_key >= seen_by_all"
+      "if (is_masked)": "if (true)"
+  - file: kernels/attention_split.cuh
+    reason: &slow-way more tiles take the slow way, which gives the same bits
+    replace: {"kOneToken || !is_masked ||": ["kOneToken && !is_masked ||", "kOneToken || !is_masked &&"]}
+  - file: kernels/key_tiles.cuh
+    reason: *slow-way
+    replace: {"carries & 0x80008000": "carries | 0x80008000"}
+  - file: kernels/attention_split.cuh
+    reason: a masked value keeps only its lowest bit, so it is finite, and its weight is 0
+    replace: {"0xffff : 0)": "0xffff : 1)", "0xffff0000 : 0)": "0xffff0000 : 1)"}
+  - file: kernels/key_tiles.cuh
+    reason: only the sign bits are tested
+    replace: {"carries = 0": "carries = 1"}
+  - file: kernels/key_tiles.cuh
+    reason: where a round is one page, both branches give 0
+    replace: {"kRoundKeys > kPageKeys": "kRoundKeys >= kPageKeys"}
