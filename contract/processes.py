@@ -6,12 +6,13 @@ import signal
 import socket
 import subprocess
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from contract.activity import ActivityBoard, own_board, write_to
+from contract.forking import ForkedProcess
 
 
 def start_server(
@@ -22,12 +23,23 @@ def start_server(
     With no board of its own, it writes to this process's, since this one will be waiting for it.
     """
     boot = f"import sys; sys.path[:] = sys.argv[1:]; from {module} import serve; serve()"
-    ours, theirs = socket.socketpair()
+    ours, theirs = _sockets(board or own_board() or ActivityBoard())
     with theirs:
-        board = board or own_board() or ActivityBoard()
-        socket.send_fds(ours, [b"."], [board.file.fileno()])
         command = [*wrapper, sys.executable, "-P", "-c", boot, *map(os.path.abspath, sys.path)]
         return subprocess.Popen(command, stdin=theirs.fileno(), **options), Connection(ours.detach())
+
+
+def fork_server(module: str, board: ActivityBoard, env: Mapping[str, str]) -> tuple[ForkedProcess, Connection]:
+    """The same, where `can_fork`."""
+    ours, theirs = _sockets(board)
+    with theirs:
+        return ForkedProcess(module, theirs.fileno(), env), Connection(ours.detach())
+
+
+def _sockets(board: ActivityBoard) -> tuple[socket.socket, socket.socket]:
+    ours, theirs = socket.socketpair()
+    socket.send_fds(ours, [b"."], [board.file.fileno()])
+    return ours, theirs
 
 
 def connection_to_parent() -> Connection:

@@ -13,6 +13,7 @@ import sys
 import traceback
 
 from contract.errors import NoVerdict, printable
+from contract.forking import allow_forking
 from contract.logs import LogStream
 
 
@@ -29,6 +30,7 @@ def _start(program: str) -> None:
     gc.set_threshold(100_000)
     atexit.register(gc.freeze)
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # as in the workers; NumPy's import would start a thread a core
+    allow_forking()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     sys.stdout, sys.stderr = (stream and LogStream(stream) for stream in (sys.stdout, sys.stderr))

@@ -16,10 +16,11 @@ from contract.devices.failures import Cause
 from contract.devices.machine import Machine
 from contract.devices.sanitizer import Sanitizer
 from contract.errors import printable
+from contract.forking import ForkedProcess, can_fork
 from contract.gates.findings import Finding, Outcome, Status
 from contract.gates.jobs import Job
 from contract.logs import relay_to_stderr, without_commands
-from contract.processes import exit_reason, in_sessions_of_children, start_server
+from contract.processes import exit_reason, fork_server, in_sessions_of_children, start_server
 from contract.runner.channel import Channel
 from contract.runner.waiting import LONG, SHORT, Patience, describe_activity, patience_for
 from contract.spec.model import Kernel
@@ -31,6 +32,7 @@ REPEAT_SECONDS = 60
 """Between two lines about the same wait."""
 KERNELS_HELD = 16
 """By a worker, so that one which goes back and forth between kernels is not sent their sources each time."""
+_SERVER = "contract.runner.worker"
 # The workers already use every core.
 _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
 
@@ -54,10 +56,14 @@ class Worker:
         # which keeps SUMMARY the last line of stdout.
         env = {**_ONE_THREAD, **os.environ, **({"CUDA_VISIBLE_DEVICES": setup.gpu} if setup.gpu else {})}
         self._board = ActivityBoard()
-        output = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
-        self._process, connection = start_server(
-            "contract.runner.worker", wrapper, self._board, env=env, start_new_session=True, **output
-        )
+        self._process: subprocess.Popen | ForkedProcess
+        if machine.backend == "cpu" and can_fork():  # a copy of a process that has asked for a GPU cannot use one
+            self._process, connection = fork_server(_SERVER, self._board, env)
+        else:
+            output = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
+            self._process, connection = start_server(
+                _SERVER, wrapper, self._board, env=env, start_new_session=True, **output
+            )
         assert self._process.stdout
         self._relay, self._channel = relay_to_stderr(self._process.stdout), Channel(connection)
         self.connection = self._channel.fileno()
