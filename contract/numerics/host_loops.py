@@ -229,7 +229,7 @@ class _Writer:
         return f"{load}{name}.b = load i8, ptr {name}.a\n{name} = icmp ne i8 {name}.b, 0"
 
 
-class _Compiler:
+class _LoopCompiler:
     def __init__(self) -> None:
         import llvmlite.binding as llvm
 
@@ -262,4 +262,4 @@ class _Compiler:
             return bytes(machine.emit_object(module))
 
 
-_compiler = functools.cache(_Compiler)
+_compiler = functools.cache(_LoopCompiler)
