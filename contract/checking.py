@@ -4,7 +4,7 @@ import contextlib
 import shlex
 import time
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -42,6 +42,7 @@ class Run:
     """The folder to save them in."""
     reuse: Reuse | None = None
     """With none, results are neither kept nor reused."""
+    on_finished: Callable[[Checklist], None] | None = None
 
     def rerun_command(self, kernel: Kernel, finding: Finding) -> str:
         words = ["--contract", short_path(self.contract.file), "--set", kernel.set, "--only", kernel.name]
@@ -122,6 +123,8 @@ def _work_through(
         FirstFailure(checklists, display, run.rerun_command).retry_last_failures(runner)
     place_replacements(runner, checklists)
     for checklist in runner.run(checklists, show_progress):
+        if run.on_finished:
+            run.on_finished(checklist)
         for result in verdicts.decided_by(checklist):
             display.finished(result)
     run.selection.require_cases(checklists)

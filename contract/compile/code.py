@@ -3,9 +3,8 @@
 import hashlib
 import re
 import struct
-from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from contract.compile.cache import key_of
@@ -20,6 +19,8 @@ _PRIVATE_NAME = re.compile(r"(_GLOBAL__N_|_INTERNAL)_[0-9a-f]{8}(_\w+?_)[0-9a-f]
 _FILE_HASH = re.compile(r"(_GLOBAL__N_|_INTERNAL)_[0-9a-f]{8}")
 _FUNCTION = re.compile(r"^[.\w \t]*\.(?:entry|func)\s+(?:\([^)]*\)\s*)?([\w$]+)[^;{]*\{(.*?)^\}", re.M | re.S)
 _VARIABLE = re.compile(r"^(?:\.\w+\s+)*\.global\s+\.align\s+\d+\s+\.\w+\s+([\w$]+)[^;]*;", re.M)
+_ENTRY = re.compile(r"^[.\w \t]*\.entry\s+([\w$]+)[^;{]*\{.*?^\}", re.M | re.S)
+_GLOBAL = re.compile(r"^(?:\.\w+\s+)*\.global\s[^;=\[]*?([\w$]+)\s*[;=\[]", re.M)
 _CODE_SECTIONS = (b".text", b".nv.constant", b".nv.global", b".nv.shared", b".nv.info")
 _NO_BITS = 8
 
@@ -31,15 +32,23 @@ class Code:
     ptx: str
     machine_code: str
     lines: Lines
+    entries: Mapping[str, str] = field(default_factory=dict)
+    """By name, a hash of all that an entry runs, where no host code was compiled with it."""
 
     def is_same_as(self, other: "Code") -> bool:
         return self.ptx == other.ptx or self.machine_code == other.machine_code
+
+    def entries_unchanged_in(self, other: "Code") -> frozenset[str]:
+        return frozenset(name for name, _ in self.entries.items() & other.entries.items())
 
 
 def describe_code(binary: Binary) -> Code:
     symbols = [entry.symbol for entry in binary.entries.values()]
     lines = device_lines(binary.compiled.ptx, symbols, binary.source)
-    return Code(ptx_hash(binary.compiled.ptx), _machine_code(binary.compiled.cubin), lines)
+    code = _without_debug(binary.compiled.ptx)
+    whole, alone = _hash_of(code), _entry_hashes(code)
+    entries = {name: alone.get(entry.symbol, whole) for name, entry in binary.entries.items()}
+    return Code(whole, _machine_code(binary.compiled.cubin), lines, entries)
 
 
 def describe_objects(objects: Sequence[ObjectFile], lines: Lines) -> Code:
@@ -51,11 +60,33 @@ def describe_objects(objects: Sequence[ObjectFile], lines: Lines) -> Code:
 
 
 def ptx_hash(ptx: str) -> str:
-    code = _DEBUG.sub("", _DEBUG_SECTIONS.sub("", ptx))
+    return _hash_of(_without_debug(ptx))
+
+
+def _without_debug(ptx: str) -> str:
+    return _DEBUG.sub("", _DEBUG_SECTIONS.sub("", ptx))
+
+
+def _hash_of(code: str) -> str:
     # NVRTC emits every static constant as a variable, also those of types that the entries never use.
-    mentions = Counter(re.findall(r"[\w$]+", code))
-    used = _VARIABLE.sub(lambda match: match[0] if mentions[match[1]] > 1 else "", code)
+    used = _VARIABLE.sub(lambda match: match[0] if _mentions(match[1], code) > 1 else "", code)
     return hashlib.sha256(_without_file_hashes(" ".join(used.split())).encode()).hexdigest()
+
+
+def _mentions(name: str, code: str) -> int:
+    """The pattern starts with the name, which makes the search fast."""
+    return len(re.findall(rf"{re.escape(name)}(?<![\w$]{re.escape(name)})(?![\w$])", code))
+
+
+def _entry_hashes(code: str) -> dict[str, str]:
+    """By symbol, of the module less its other entries. One that may share a variable with those has none."""
+    texts, rest = {match[1]: match[0] for match in _ENTRY.finditer(code)}, _ENTRY.sub("", code)
+    variables = _GLOBAL.findall(rest)
+    if any(_mentions(name, rest) > 1 for name in variables) or any(_mentions(symbol, rest) for symbol in texts):
+        return {}  # a device function or a pointer could lead from any entry to any other's work
+    users = {name: {symbol for symbol, text in texts.items() if _mentions(name, text)} for name in [*variables, *texts]}
+    tied = set().union(*(symbols for symbols in users.values() if len(symbols) > 1))
+    return {symbol: _hash_of(rest + text) for symbol, text in texts.items() if symbol not in tied}
 
 
 def _without_file_hashes(text: str) -> str:

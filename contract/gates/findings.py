@@ -114,6 +114,8 @@ class Outcome(Generic[Answer]):
     answer: Answer | None = None
     """To a query."""
     lacked_memory: bool = False
+    entries: frozenset[str] = frozenset()
+    """Those of the kernel's own that the job used, where its launches are planned ahead."""
 
 
 def repeats(kernel: Kernel, findings: Iterable[Finding] = ()) -> bool:

@@ -112,6 +112,7 @@ class Harness:
         if is_usual and (remembered := memo.get(key)):
             self.seen, self.launches = self.seen + remembered[1].seen, remembered[1].launches
             self.coverage.append(remembered[2])
+            self.launcher.entries_used.update(launch.entry for launch in self.launches)
             tuning.picks += remembered[3]
             return self._noted(remembered[0])
         values = inputs.values | ({"skip": skip} if self.kernel.skip else {})

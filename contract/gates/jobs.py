@@ -120,6 +120,7 @@ class Job:
 
 def examine(state: WorkerState, kernel: Kernel, job: Job) -> Outcome:
     harness, check, case = Harness(state, kernel, job.case), job.check, job.case
+    harness.launcher.entries_used.clear()
     outcome = _attempt(harness, job)
     seen = list(dict.fromkeys(harness.seen))
     failing = {each.check: each.message for each in reversed(seen) if each.check and isinstance(job.task, Check)}
@@ -139,6 +140,7 @@ def examine(state: WorkerState, kernel: Kernel, job: Job) -> Outcome:
         evidence=harness.evidence,
         coverage=Coverage.joined(harness.coverage),
         configs=harness.configs,
+        entries=frozenset(harness.launcher.entries_used),
     )
 
 

@@ -46,6 +46,7 @@ class DeclaredLauncher(Launcher):
     def bind(self, session: Session, values: Values) -> BoundSteps:
         """No launch runs unless all of them fit."""
         setup, launches = self._plan(values, session.conditions.arrangement, session.target)
+        self.entries_used.update(launch.entry for launch in (*setup, *launches))
         module = self._module(session.target)
         device = dry_device(session.target) if session.target else session.device
         session.place_buffers(self.kernel, values)

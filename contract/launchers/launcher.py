@@ -74,6 +74,8 @@ class Launcher(ABC):
         """What is launched at the `expected` shapes is compiled together; anything else costs one more compile."""
         self.kernel, self.device, self.announce, self.expected = kernel, device, announce, expected
         self.tuning = Tuning()
+        self.entries_used: set[str] = set()
+        """Those of its runs and dry runs since a job began, if it `plans_ahead`."""
 
     @cached_property
     def has_kernels(self) -> bool:

@@ -15,13 +15,23 @@ from contract.compile.cache import cache_folder
 from contract.devices.sanitizer import find_sanitizer
 from contract.errors import NoVerdict, short_path
 from contract.gates.branches import BRANCHES, Branches
+from contract.gates.checklist import Checklist
 from contract.gates.findings import Status
 from contract.gates.jobs import Query
 from contract.gates.results import Report
 from contract.gates.scope import Scope
 from contract.mutation.mutants import Listed, Mutant, list_mutants, sampled
 from contract.mutation.python_code import may_launch_triton, python_code_at
-from contract.mutation.trial import CODE, USUAL_TEST_RESULTS, Baseline, MutantResult, every_case, try_mutant
+from contract.mutation.trial import (
+    CODE,
+    USUAL_TEST_RESULTS,
+    Baseline,
+    EntriesByJob,
+    MutantResult,
+    entries_by_job,
+    every_case,
+    try_mutant,
+)
 from contract.report import text
 from contract.report.display import Display
 from contract.report.mutants import Change, TriedMutant, missed_text
@@ -83,14 +93,19 @@ class Campaign:
         self._kernels = [k for k in selected if (k.source and not k.source.is_ptx) or may_launch_triton(k)]
         if not self._kernels:
             raise NoVerdict(_NOTHING_TO_MUTATE)
+        self._entries: dict[Kernel, EntriesByJob] = {}
         self._scope = run.selection.scope(run.seed, run.machine)
         self._journal = Journal(self._kernels, (run.machine, self._scope, run.timeout, wanted.compare_usual, shard))
 
     def check_baseline(self) -> None:
         if BASELINE not in self._journal.results:
-            clean = replace(self._run, selection=replace(self._run.selection, has_controls=False))
+            selection = replace(self._run.selection, has_controls=False)
+            clean = replace(self._run, selection=selection, on_finished=self._note_entries)
             require_clean(check(clean, self._display))
             self._journal.add(BASELINE, MutantResult("clean"))
+
+    def _note_entries(self, checklist: Checklist) -> None:
+        self._entries[checklist.kernel] = entries_by_job(checklist)
 
     def try_mutants(self) -> list[TriedMutant]:
         run, display, journal = self._run, self._display, self._journal
@@ -132,7 +147,8 @@ class Campaign:
         codes |= {kernel: code for kernel, code in _ask_each(runner, queries, scope).items() if code and code.device}
         if not codes:
             raise NoVerdict(_NOTHING_TO_MUTATE)
-        return Baseline(scope, codes, branches, usual and {kernel: usual.get(kernel) or {} for kernel in kernels})
+        usual = usual and {kernel: usual.get(kernel) or {} for kernel in kernels}
+        return Baseline(scope, codes, branches, usual, self._entries)
 
     def _chosen(self, mutants: list[Mutant]) -> list[Mutant]:
         if (among := self._wanted.among) is not None:

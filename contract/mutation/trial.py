@@ -14,6 +14,7 @@ from contract.compile.code import Code
 from contract.devices.device import Conditions
 from contract.devices.failures import Cause
 from contract.errors import NoVerdict
+from contract.gates.checklist import Checklist
 from contract.gates.checks import CHECKS
 from contract.gates.findings import Finding, Outcome, Status, repeats
 from contract.gates.harness import Harness
@@ -73,13 +74,37 @@ class Baseline:
     branches: Mapping[Kernel, Sequence[Case]]
     usual: Mapping[Kernel, Mapping[str, bool]]
     """Which usual tests each clean kernel passes. Empty unless they are being compared."""
+    entries: Mapping[Kernel, "EntriesByJob"] = field(default_factory=dict)
+
+
+EntriesByJob = Mapping[tuple[str, str], frozenset[str]]
+"""By check and case id, all the entries that a job used when the clean kernel passed it."""
+
+
+def entries_by_job(checklist: Checklist) -> EntriesByJob:
+    """`same_as` also runs another kernel, and `limits` the code of other targets."""
+    return {
+        (job.check, job.case.id): outcome.entries
+        for job, outcome in checklist.results()
+        if outcome.status in (Status.HELD, Status.VACUOUS) and outcome.entries and not outcome.findings
+        if job.task.launches and job.check != "same_as"
+    }
 
 
 def try_mutant(mutant: Mutant, baseline: Baseline) -> Script[MutantResult]:
     # A wide output shows a small error that a narrow one would round away.
     kernels = sorted(mutant.kernels, key=lambda kernel: -max(each.format.levels for each in kernel.outputs.values()))
     changed: dict[Kernel, Kernel] = {}
+    unchanged_entries: dict[Kernel, frozenset[str]] = {}
     result = None
+
+    def first_red(clean: Kernel, stage: str | SanitizerTool) -> Script[MutantResult | None]:
+        """A job that uses only entries whose code is as it was would repeat the clean kernel's."""
+        used, unchanged = baseline.entries.get(clean, {}), unchanged_entries.get(clean, frozenset())
+        repeated = {key for key, entries in used.items() if entries <= unchanged}
+        jobs = [job for job in _jobs(clean, baseline, stage) if (job.check, job.case.id) not in repeated]
+        return _first_red(changed[clean], jobs, baseline.scope)
+
     for clean in kernels:
         planted = mutant.planted_in(clean)
         if isinstance(code := baseline.codes[clean], Code):
@@ -88,13 +113,12 @@ def try_mutant(mutant: Mutant, baseline: Baseline) -> Script[MutantResult]:
                 return _unviable(outcome)
             if outcome.answer.is_same_as(code):
                 continue
+            unchanged_entries[clean] = code.entries_unchanged_in(outcome.answer)
         changed[clean] = planted
-        if result := (yield from _first_red(planted, _jobs(clean, baseline, "glance"), baseline.scope)):
+        if result := (yield from first_red(clean, "glance")):
             break
         # Most faults that a glance misses show in any kernel, so try one in full before compiling the others.
-        if len(changed) == 1 and (
-            result := (yield from _first_red(planted, _jobs(clean, baseline, "small"), baseline.scope))
-        ):
+        if len(changed) == 1 and (result := (yield from first_red(clean, "small"))):
             break
     if not changed:
         return SAME_CODE
@@ -102,7 +126,7 @@ def try_mutant(mutant: Mutant, baseline: Baseline) -> Script[MutantResult]:
         (clean, stage) for stage in COSTLY_STAGES for clean in changed
     ]
     for clean, stage in () if result else rest:
-        if result := (yield from _first_red(changed[clean], _jobs(clean, baseline, stage), baseline.scope)):
+        if result := (yield from first_red(clean, stage)):
             break
     if not result and mutant.in_triton and (yield from _has_the_same_ptx(changed, baseline)):
         return SAME_CODE
