@@ -116,6 +116,8 @@ class InputMaker:
         rng, shape = random_generator(recipe), _held_shape(tensor, case, row_lengths(kernel, case))
         limit = MAX_CUSTOM_ELEMENTS if tensor.values.kind == "function" else MAX_DRAWN_ELEMENTS
         is_drawn_whole = tensor.values.kind in ("stored", "index", "lengths") or _has_key_pattern(kernel, tensor, case)
+        if case.is_large and tensor.values.kind == "route" and math.prod(shape) <= limit:  # slow to draw, and small
+            return self.small.get(key) or self.small.put(key, make(rng, shape))
         if not case.is_large or math.prod(shape) <= limit or is_drawn_whole:
             return make(rng, shape)
         pool = self.small.get(f"pool {key}") or self.small.put(f"pool {key}", make(rng, _pool_shape(shape)))

@@ -1,5 +1,6 @@
 """Which of a contract's targets take other code than the architecture of the run does."""
 
+import functools
 import operator
 import re
 from collections.abc import Mapping
@@ -58,6 +59,13 @@ def _text_of(kernel: Kernel) -> str:
     launchers = [steps for steps in (kernel.setup, kernel.launch) if isinstance(steps, Function)]
     files = files_of(kernel, launchers) if launchers else {}
     files |= {file: text.encode() for file, text in kernel.source.files.items()} if kernel.source else {}
-    texts = {file: content.decode(errors="replace") for file, content in files.items()}
-    code = [text if file.suffix == ".py" else _COMMENT.sub("", text) for file, text in texts.items()]
+    code = [_code_if_telling(content, file.suffix == ".py") for file, content in files.items()]
     return "\n".join([*code, *(kernel.source.flags if kernel.source else ())])
+
+
+@functools.lru_cache(maxsize=1024)
+def _code_if_telling(content: bytes, is_python: bool) -> str:
+    """Most files say nothing of the architecture, and are the same in every kernel and control."""
+    text = content.decode(errors="replace")
+    code = text if is_python else _COMMENT.sub("", text)
+    return code if any(each.search(code) for each in (_ANY_OTHER_USE, _ANY_OTHER_FEATURE, _ASKS_THE_DEVICE)) else ""

@@ -89,7 +89,21 @@ class Tensor:
         return self.values.kind in ("free", "normal")
 
     def shape(self, values: Mapping[str, Any]) -> tuple[int, ...]:
-        return tuple([dim.size(values) for dim in self.dims])
+        # A run asks for millions, and most dims are only a name.
+        shape: tuple[Any, ...] = tuple(map(values.get, self._plain_names))
+        for size in shape:
+            if type(size) is not int:
+                return tuple(
+                    [
+                        size if type(size) is int else dim.size(values)
+                        for size, dim in zip(shape, self.dims, strict=True)
+                    ]
+                )
+        return shape
+
+    @functools.cached_property
+    def _plain_names(self) -> tuple[str, ...]:
+        return tuple(dim.tree.id if isinstance(dim.tree, ast.Name) else "" for dim in self.dims)
 
     def entries_per_row(self, values: Mapping[str, Any]) -> int:
         """How many entries of the first axis one row owns: more than one in `[rows * slots, n]`."""

@@ -50,7 +50,9 @@ def test_of_launches_that_are_started_together_the_failing_one_is_named(tmp_path
     launches = [SCALE["launch"] | {"entry": "bad" if at == place else "scale"} for at in range(3)]
     files = {"kernel.cu": SCALE_CU + source.replace("void scale", "void bad")}
     write_project(tmp_path, {"three": {"launch": launches}}, files=files)
-    ran = run(tmp_path, "--timeout", 2, "--reproducers", "", checks=["bound"], backend="cuda")
+    ran = run(
+        tmp_path, "--timeout", 20 if words == "crashed" else 3, "--reproducers", "", checks=["bound"], backend="cuda"
+    )
     assert ran.message("three", "bound").startswith(f"bad (grid (3, 1, 1), block (4, 1, 1)) {words}"), ran
 
 
@@ -136,6 +138,24 @@ def is_running(process):
         return process.status() != psutil.STATUS_ZOMBIE
     except psutil.NoSuchProcess:
         return False
+
+
+def test_a_forked_worker_is_as_fresh_as_a_new_one(tmp_path):
+    reference = """
+        import os, signal, sys
+        def scale(x, w):
+            assert "typer" in sys.modules, "it was not forked"
+            assert os.getsid(0) == os.getpid() and signal.getsignal(signal.SIGTERM) is signal.SIG_DFL
+            links = [os.path.realpath(f"/proc/self/fd/{number}") for number in os.listdir("/proc/self/fd")]
+            assert [sum(kind in link for link in links) for kind in ("socket:", "pipe:")] == [1, 2], links
+            print("::warning::from the reference")
+            return x * w
+    """
+    write_project(tmp_path, {"a": {}, "b": {}}, files={"reference.py": reference})
+    ran = run(tmp_path, "--jobs", 2, checks=["exact"])
+    assert ran.code == 0, ran
+    assert "from the reference" not in ran.stdout
+    assert set(ran.stderr.splitlines()) == {"\\::warning::from the reference"}
 
 
 def test_cuda_without_a_gpu_is_an_error_and_auto_takes_the_cpu(tmp_path):
