@@ -11,6 +11,7 @@ opposed     Equal keys have large values of opposite signs, so an output is most
 lone-nonfinite  One element of a sequence is NaN or infinite, so the queries that do not see its key must stay finite.
 """
 
+import ast
 import functools
 import itertools
 import math
@@ -25,6 +26,7 @@ from contract.cases.case import Case
 from contract.cases.lengths import boundaries, starts_of
 from contract.cases.patterns import free_inputs
 from contract.numerics import Encoded, normal
+from contract.spec.functions import reached_statements
 from contract.spec.model import Dim, Kernel
 from contract.spec.tensors import Tensor
 
@@ -72,7 +74,10 @@ def _sequence_dim(kernel: Kernel, floats: list[Tensor]) -> str | None:
 
 @functools.lru_cache(maxsize=256)
 def _calls_attention(kernel: Kernel) -> bool:
-    return bool(kernel.reference and re.search(rb"\battention\(", kernel.reference.file.read_bytes()))
+    """Its file may also hold the references of other kernels."""
+    reference = kernel.reference
+    reached = reached_statements([reference.file.read_bytes()], {reference.name}) if reference else []
+    return any(re.search(r"\battention\(", ast.unparse(statement)) for statement in reached)
 
 
 def score_count(kernel: Kernel, case: Case) -> int:

@@ -10,7 +10,7 @@ import os
 import sys
 import traceback
 import warnings
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from types import ModuleType
@@ -102,6 +102,27 @@ def parse_python(file: Path) -> ast.Module:
     except (SyntaxError, ValueError) as error:
         line = getattr(error, "lineno", None) or 1
         raise Location(file, line).error(f"not valid Python: {getattr(error, 'msg', error)}") from None
+
+
+def reached_statements(texts: Iterable[str | bytes], roots: set[str]) -> list[ast.AST]:
+    """The top-level statements that the root names lead to. A name stands for all that bear it."""
+    defining: dict[str, list[ast.AST]] = {}
+    for text in texts:
+        with contextlib.suppress(SyntaxError, ValueError):
+            for statement in ast.parse(text).body:
+                is_named = isinstance(statement, ast.FunctionDef | ast.ClassDef)
+                for node in [statement] if is_named else ast.walk(statement):
+                    if isinstance(node, ast.FunctionDef | ast.ClassDef):
+                        defining.setdefault(node.name, []).append(statement)
+                    elif isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store):
+                        defining.setdefault(node.id, []).append(statement)
+    found: dict[ast.AST, None] = {}
+    waiting = sorted(roots)
+    while waiting:
+        for each in defining.pop(waiting.pop(0), ()):
+            found[each] = None
+            waiting += [getattr(node, "id", None) or getattr(node, "attr", "") for node in ast.walk(each)]
+    return list(found)
 
 
 @functools.lru_cache(maxsize=256)

@@ -110,6 +110,15 @@ def test_a_long_prompt_is_left_to_a_gpu_although_its_tensors_are_small(tmp_path)
     assert {(case.dims["queries"], case.needs_gpu) for case in longest} == {(9, False), (8192, True)}
 
 
+@pytest.mark.parametrize(("formula", "is_attention"), [("helper(q, k, v)", True), ("q * k * v", False)])
+def test_a_reference_is_attention_only_if_it_reaches_that_call(tmp_path, formula, is_attention):
+    text = f"def helper(*x):\n    return attention(*x, 1)\n\ndef scale(q, k, v):\n    return {formula}\n"
+    tensors = {"inputs": dict.fromkeys("qkv", "f32[rows, n, 2, 8]"), "outputs": {"y": "f32[rows, n, 2, 8]"}}
+    fields = tensors | {"launch": {"entry": "k", "grid": 1, "block": 1, "args": "y"}}
+    contract = load_contract(write_project(tmp_path, {"k": fields}, files={"reference.py": text}) / "contract.yaml")
+    assert bool(equal_weight_cases(Shapes(contract.sets["demo"].kernels["k"], 0))) == is_attention
+
+
 def test_pieces_cover_each_sequence_and_see_the_context_up_to_their_end(tmp_path):
     kernel = kernel_with(tmp_path)
     whole = made(kernel, with_every_length(Shapes(kernel, 0))[0])

@@ -14,7 +14,7 @@ from contract.compile.lexer import Tokens
 from contract.errors import NoVerdict
 from contract.spec.expressions import parse_expression
 from contract.spec.files import files_of
-from contract.spec.functions import Function
+from contract.spec.functions import Function, reached_statements
 from contract.spec.model import Kernel
 
 _TELLING_PIECE = 3
@@ -52,7 +52,7 @@ class ReachedText:
         specs = [spec for each in steps if not isinstance(each, Function) for spec in each]
         files = {file: text.decode(errors="replace") for file, text in files_of(kernel, functions).items()}
         python = [text for file, text in files.items() if file.suffix == ".py" and functions]
-        self._python = _reached_python(python, {each.name for each in functions})
+        self._python = reached_statements(python, {each.name for each in functions})
         self._python += [expression.tree for spec in specs for expression in spec.expressions]
         self._nodes = [node for tree in self._python for node in _in_order(tree)]
         strings = [node.value for node in self._nodes if isinstance(node, ast.Constant) and isinstance(node.value, str)]
@@ -200,27 +200,6 @@ def _in_order(tree: ast.AST) -> Iterator[ast.AST]:
     while waiting:
         yield (node := waiting.pop())
         waiting += reversed(list(ast.iter_child_nodes(node)))
-
-
-def _reached_python(texts: Iterable[str], roots: set[str]) -> list[ast.AST]:
-    """The top-level statements that the root names lead to. A name stands for all that bear it."""
-    defining: dict[str, list[ast.AST]] = {}
-    for text in texts:
-        with contextlib.suppress(SyntaxError, ValueError):
-            for statement in ast.parse(text).body:
-                is_named = isinstance(statement, ast.FunctionDef | ast.ClassDef)
-                for node in [statement] if is_named else ast.walk(statement):
-                    if isinstance(node, ast.FunctionDef | ast.ClassDef):
-                        defining.setdefault(node.name, []).append(statement)
-                    elif isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store):
-                        defining.setdefault(node.id, []).append(statement)
-    found: dict[ast.AST, None] = {}
-    waiting = sorted(roots)
-    while waiting:
-        for each in defining.pop(waiting.pop(0), ()):
-            found[each] = None
-            waiting += [getattr(node, "id", None) or getattr(node, "attr", "") for node in ast.walk(each)]
-    return list(found)
 
 
 def _assignments(nodes: Iterable[ast.AST]) -> Iterator[tuple[ast.expr, ast.expr]]:
