@@ -91,7 +91,8 @@ class LoadedKernel:
             one_by_one = state.rerun == ONE_BY_ONE
             written = {each for each in named if GlobalRegion(_start_of(regions) + each * _REGION_BYTES).is_written}
         reaches = tuple(reach for table in sparse.values() for reach in table.reaches())
-        return replace(events.outcome(state), reached=reached, reaches=reaches, blocks_run=state.blocks_run)
+        outcome = events.outcome(state)
+        return replace(outcome, reached=reached, reaches=reaches, blocks_run=state.blocks_run, one_by_one=one_by_one)
 
     def _run(
         self,

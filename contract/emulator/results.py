@@ -51,6 +51,7 @@ class LaunchResult:
     reached: bytes = b""  # 1 for each basic block that ran; see Program.lines
     reaches: tuple[Reach, ...] = ()
     blocks_run: int = 0  # of the chosen ones
+    one_by_one: bool = False  # whether the lanes of a warp had to run one at a time, which is slow
 
 
 class Unsupported(Exception):

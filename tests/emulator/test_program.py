@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from contract.compile import cache
+from contract.compile.nvrtc import compile_text
 from contract.emulator import Program, Unsupported
 from contract.emulator.llvm import jit
 
@@ -123,6 +124,28 @@ def test_unrounded_pairs_are_fused_and_reported_unless_fusing_is_off():
         "`sub.f32` at PTX line 8: ptxas may fuse an unrounded mul with this add, or not"
     ]
     assert Program(ptx, fuse=False).inexact("k") == []
+
+
+def test_a_stored_translation_uses_the_variables_of_the_program_that_loads_it(tmp_path, monkeypatch):
+    monkeypatch.setattr(cache, "cache_folder", lambda: tmp_path)
+    ptx = compile_text(
+        """__device__ int total = 5; __device__ int* where = &total; __constant__ int step = 2;
+        extern __shared__ int s[];
+        extern "C" __global__ void k(int* y) { *s = *where += step; __syncthreads(); *y = *s; }""",
+        (),
+        "sm_90",
+    ).ptx
+    for _ in range(2):
+        stored, y = Program(ptx, cache.cached), np.zeros(1, np.int32)
+        assert not any(launch(stored, 1, 1, shared=4, y=y).faults for _ in range(2))
+        assert y[0] == stored.variable("total").view(np.int32)[0] == 9
+        monkeypatch.setattr("contract.emulator.program.translate_entry", lambda *_: pytest.fail("translated again"))
+
+
+def test_a_kernel_with_other_numbers_compiles_nothing(monkeypatch):
+    assert words_from("mul.lo.u32 r0, i, 3; st.global.b32 [out], r0;", 3) == [0, 3, 6]
+    monkeypatch.delattr(jit, "_compile")
+    assert words_from("mul.lo.u32 r1, i, 7; mul.lo.u32 r2, r1, 2; st.global.b32 [out], r2;", 3) == [0, 14, 28]
 
 
 def test_object_code_is_reused_and_damaged_files_are_replaced(tmp_path, monkeypatch):

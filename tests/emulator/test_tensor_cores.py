@@ -103,6 +103,26 @@ def test_each_architecture_rounds_as_published(target, k, types, adder):
         assert (got != sum_fragments(model(a, b, c, adder[0], adder[1] - 1, *adder[2:]))).any()
 
 
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+@pytest.mark.parametrize(
+    ("target", "k", "types", "adder"),
+    [
+        ("sm_120", 16, "f32.bf16.bf16", (16, 25)),
+        ("sm_89", 16, "f16.f16.f16", (8, 24)),
+        ("sm_89", 32, "f32.e4m3.e5m2", (16, 13, 13)),
+    ],
+)
+def test_columns_that_only_fill_a_tile(target, k, types, adder):
+    c_type, a_type, b_type = types.split(".")
+    a, b, c = draw(a_type, 16, k), draw(b_type, k, 8), draw(c_type, 16, 8, seed=1)
+    b[:, :, 1], c[:, :, 1] = b[:, :, 0], c[:, :, 0]
+    b[:, :, 2], c[:, :15, 2] = b[:, :, 0], c[:, :15, 0]
+    b[:, :-1, 3], c[:, :, 3] = b[:, :-1, 2], c[:, :, 2]
+    b[:, :, 5:], b[:, -1, 7], c[:, 0, 5] = 0, 1, -0.0
+    got = multiply(target, f"m16n8k{k}.row.col.{types}.{c_type}", a_fragments(a), b_fragments(b), sum_fragments(c))
+    assert_same_bits(got, sum_fragments(model(a, b, c, *adder)))
+
+
 def scales_in_lanes(scales, byte, lanes):
     """[tile, line, block] codes -> [tile, 1, lane] words, in which all else is noise."""
     words = np.random.default_rng(0).integers(0, 256, (TILES, 32, 4), np.uint8)

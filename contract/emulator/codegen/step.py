@@ -93,8 +93,7 @@ class StepCode:
             dispatch, start, end = code.label(), code.label(), code.label()
             code.jump(dispatch)
             code.begin(start)
-            translate()
-            code.jump(end)
+            self._translate(translate, end)
             code.begin(dispatch)
             code.switch(self._phase, [start, *self._phases], start)
             code.begin(self._left)
@@ -107,6 +106,25 @@ class StepCode:
         self._continue_at(code.offset(self._step, 8 * (1 + len(self._parameters))), going_on)
         compiled = compile_step(code.unit, code.name, self._cache)
         return Form(compiled, self._parameters, self.exchange_rows, self.tables, self.inexact)
+
+    def _translate(self, translate: Callable[[], None], end: str) -> None:
+        """A formula with a rare case is written twice: without that case, and whole."""
+        code, whole = self.code, self.code.label()
+        is_needed = False
+
+        def start_over() -> None:
+            nonlocal is_needed
+            is_needed = True
+            code.jump(whole)
+
+        code.start_over = None if self.by_thread else start_over
+        translate()
+        code.jump(end)
+        code.start_over = None
+        if is_needed:
+            code.begin(whole)
+            translate()
+            code.jump(end)
 
     @contextmanager
     def _each_lane(self) -> Iterator[None]:

@@ -27,13 +27,11 @@ def _comparison(op: Operation) -> tuple[list[Value], Callable[[Value], Value]]:
     left, right, *predicate = op.sources(type, type, *[BOOL] * bool(combiner))
     if name in FLOATS:
         math, test = Arithmetic(name, ftz=op.flag("ftz")), _FLOAT_TESTS[op.choice(_FLOAT_TESTS)]
-        outcome = math.decode(left).compare(test, math.decode(right))
+        outcomes = math.halves(math.decode(left).compare(test, math.decode(right)))
     else:
         tests = {"eq": "eq", "ne": "ne"} | {test: type.kind + test for test in _ORDERINGS} | _UNSIGNED_TESTS
-        outcome = left.compare(tests[op.choice(tests)], right)
-    return outcome.deinterleave(
-        2 if name.endswith("x2") else 1
-    ), lambda lane: _COMBINERS[combiner](lane, predicate[0]) if combiner else lane
+        outcomes = [left.compare(tests[op.choice(tests)], right)]
+    return outcomes, lambda lane: _COMBINERS[combiner](lane, predicate[0]) if combiner else lane
 
 
 @instruction("setp")

@@ -11,6 +11,7 @@ from functools import reduce
 from ..codegen.operation import Operation
 from ..float_formats import BRAIN, DOUBLE, FORMATS, SINGLE, FloatFormat, flush, narrow, sum_to_odd, widen
 from ..llvm.ir import F64, S32, U16, U32, U64, Type, Value
+from ..runtime.state import LANES
 from .table import FLOATS, instruction
 
 ROUNDINGS = ("rn", "rz", "rm", "rp")
@@ -65,8 +66,21 @@ class Arithmetic:
         bits = self.format.bits * (2 if self.type_name.endswith("x2") else 1)
         return Type("f" if self.format in (SINGLE, DOUBLE) else "u", bits)
 
+    def is_wide_pair(self, value: Value) -> bool:
+        """A warp's pairs are taken apart as all the low halves and then all the high ones, which moves no lanes."""
+        return self.type_name.endswith("x2") and value.type.lanes >= LANES
+
+    def halves(self, both: Value) -> list[Value]:
+        """Of what has a lane for each half of a pair."""
+        if self.is_wide_pair(both):
+            return [both.shuffle(range(first, first + LANES)) for first in (0, LANES)]
+        return both.deinterleave(2 if self.type_name.endswith("x2") else 1)
+
     def codes(self, register: Value) -> Value:
-        codes = register.view(Type("u", self.format.bits))
+        if self.is_wide_pair(register):
+            codes = (register & 0xFFFF).shuffle(range(2 * LANES), register >> 16)
+        else:
+            codes = register.view(Type("u", self.format.bits))
         return flush(codes, self.format) if self.ftz else codes
 
     def decode(self, register: Value) -> Value:
@@ -85,6 +99,10 @@ class Arithmetic:
             return number
         if self.format == SINGLE and number.type.bits == 32:
             codes = number if self.any_nan or self.sat else number.is_nan().select(SINGLE.nan, number.view(U32))
+        elif self.is_wide_pair(number):
+            codes = narrow(number, self.format, self.rounding)
+            low, high = self.halves(flush(codes, self.format) if self.ftz else codes)
+            return low | high << 16
         else:
             codes = narrow(number, self.format, self.rounding).to(Type("u", self.format.bits))
         return (flush(codes.unsigned, self.format) if self.ftz else codes).view(self.storage)

@@ -1,7 +1,6 @@
 """Loads, stores, address conversion, cp.async, and atomics, which need no lock as threads run one at a time."""
 
 from collections.abc import Callable
-from typing import Any
 
 from ..addresses import GLOBAL, RANK_SHIFT, SHARED, generic_base
 from ..codegen.operation import (
@@ -15,14 +14,14 @@ from ..codegen.operation import (
     state_space,
     storage_type,
 )
-from ..llvm.ir import BOOL, U32, U64, Type, Value, interleave
+from ..llvm.ir import BOOL, S64, U32, U64, Type, Value, interleave
 from ..llvm.native import routine
 from ..ptx.syntax import TYPE_BITS, Negated, Operand, Register
+from ..runtime import warp_memory
 from ..runtime.async_copies import issue_copies, wait_for_copies
 from ..runtime.clocks import acquire, fence_proxy, publish
 from ..runtime.global_races import check_read, note_signal, note_write, watch_update
 from ..runtime.state import ALL_LANES, LANES, READS, STRONG, WRITES, LaunchState, Warp
-from ..runtime.warp_memory import load_lanes, store_lanes
 from .floats import Arithmetic, extreme_of
 from .table import FLOATS, instruction
 
@@ -68,16 +67,37 @@ def vector_length(op: Operation, operand: int, type: Type) -> int:
     return count
 
 
-def _by_warp(
-    op: Operation, access: Callable[..., Any], operand: Operand, space: int | None, size: int, flags: int
-) -> Value:
-    function, addresses = op.function, address_of(op, operand, space)
-    op.code.store(addresses, function.field(LaunchState, "addresses"))
-    is_run = op.code.constant(BOOL, 0)
+def _by_warp(op: Operation, operand: Operand, space: int | None, size: int, stored: Value | None = None) -> Value:
+    """Makes a store, or else a load. Returns where the lanes' data is, one after another."""
+    function, code, is_load = op.function, op.code, stored is None
+    addresses, access = address_of(op, operand, space), describe(op, space, size, READS if is_load else WRITES)
+    data, done = code.variable(S64), code.label()
+
+    def use(pointer: Value) -> None:
+        code.store(pointer, data)
+        if stored is not None:
+            code.store(stored, pointer)
+
     if space in (None, GLOBAL):
-        strays = addresses - (function.lane_number() * size + addresses.lane(0))
-        is_run = function.lanes.eq(ALL_LANES) & strays.reduce("or").eq(0)
-    return function.call_for_warp(routine(access, size=size), describe(op, space, size, flags), is_run)
+        first = addresses.lane(0)
+        with code.when(
+            function.lanes.eq(ALL_LANES) & (addresses - function.lane_number() * size ^ first).reduce("or").eq(0)
+        ):
+            pointer = function.call_for_warp(routine(warp_memory.locate_run), access, first)
+            with code.when(pointer.ne(0)):
+                use(pointer)
+                code.jump(done)
+        addresses = address_of(op, operand, space)  # again, so that they need not be kept over the call
+    use(function.field(LaunchState, "data"))
+    if space == SHARED:
+        code.store(addresses.to(U32), function.field(LaunchState, "shared_addresses"))
+        mover = warp_memory.load_shared_lanes if is_load else warp_memory.store_shared_lanes
+    else:
+        code.store(addresses, function.field(LaunchState, "addresses"))
+        mover = warp_memory.load_lanes if is_load else warp_memory.store_lanes
+    function.call_for_warp(routine(mover, size=size), access)
+    code.begin(done)
+    return code.load(S64, data)
 
 
 @instruction("ld", "ldu")
@@ -87,7 +107,7 @@ def load(op: Operation) -> None:
     space = space_of_access(op, op.operands[1], space)
     is_watched = _may_hand_over(op, space) and not order and "nc" not in op.instruction.modifiers
     if not (order or is_watched) and safe_pointer(op, op.operands[1], space, count * size, READS) is None:
-        data = _by_warp(op, load_lanes, op.operands[1], space, count * size, READS)
+        data = _by_warp(op, op.operands[1], space, count * size)
         op.result(*op.code.load(type.times(count * LANES), data).deinterleave(count))
         return
     pointer = pointer_to(op, op.operands[1], space, count * size, READS | (STRONG if order else 0))
@@ -107,8 +127,7 @@ def store(op: Operation) -> None:
     is_update = space in (None, GLOBAL) and not order and op.function.signature.is_update
     is_watched = order or is_update or _may_hand_over(op, space) or op.function.by_thread
     if not is_watched and safe_pointer(op, op.operands[0], space, count * size, WRITES) is None:
-        op.code.store(interleave(values), op.function.field(LaunchState, "data"))
-        _by_warp(op, store_lanes, op.operands[0], space, count * size, WRITES)
+        _by_warp(op, op.operands[0], space, count * size, interleave(values))
         return
     staged = values[: 16 // size]  # races are looked for in the first half of a 256-bit store
     before_access(op, order)
@@ -207,10 +226,9 @@ def copy_async(op: Operation) -> None:
     for operand in limit:  # either a byte count, or a predicate that means "none"
         is_predicate = isinstance(operand, Negated) or (isinstance(operand, Register) and operand.bits == 1)
         used = op.read(operand, BOOL).select(0, used) if is_predicate else op.read(operand, U32).min(size)
-    data = op.function.field(LaunchState, "data")
     op.code.store(address_of(op, source, GLOBAL), op.function.field(LaunchState, "addresses"))
-    op.code.store(address_of(op, target, SHARED), data)
-    op.code.store(used, data, 8 * LANES)
+    op.code.store(address_of(op, target, SHARED).to(U32), op.function.field(LaunchState, "shared_addresses"))
+    op.code.store(used, op.function.field(LaunchState, "data"))
     op.function.call_for_warp(routine(issue_copies, size=size), describe(op, GLOBAL, size, 0))
 
 

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
+from zlib import crc32
 
 
 @dataclass(frozen=True)
@@ -291,12 +292,17 @@ class Builder:
         self.block = "entry"
         self.is_open = True
         self.is_inlined = False
+        self.start_over: Callable[[], None] | None = None
+        """If set, `unless` calls it in the rare case, so that the usual one need keep nothing for that."""
         self._names = 0
 
     def __str__(self) -> str:
         linkage = "" if self.exported else "internal "
         result = self.result.text if self.result else "void"
         attributes = "nounwind" + " alwaysinline" * self.is_inlined
+        if self.exported:
+            # Each is loaded into a page of its own. If all started there, they would fight over the same cache sets.
+            attributes += f" prefix [{crc32(''.join(self.lines).encode()) % 60 * 64} x i8] zeroinitializer"
         header = f'define {linkage}{result} @"{self.name}"({", ".join(map(str, self.parameters))}) {attributes} {{'
         return "\n".join([header, "entry:", *self.prologue, *self.lines, "}"])
 
@@ -423,6 +429,10 @@ class Builder:
 
     def unless(self, exception: Value, usual: Value, otherwise: Callable[[], Value]) -> Value:
         """The usual value, except in a rare case, whose code is kept out of the way. That must suit every lane."""
+        if self.start_over:
+            with self.when(exception.any(), unlikely=True):
+                self.start_over()
+            return usual
         before = self.block
         with self.when(exception.any(), unlikely=True):
             rare = otherwise(), self.block

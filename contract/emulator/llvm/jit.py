@@ -1,6 +1,7 @@
 """Compiles IR to object code, and loads it into the process."""
 
 import hashlib
+import pickle
 import threading
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -32,28 +33,28 @@ _loaded: dict[str, tuple[int, llvm.ResourceTracker]] = {}
 
 
 def compile_routine(routine: Routine, store: Cache | None) -> ObjectCode:
-    def build() -> bytes:
-        unit = Unit()
-        routine.define(unit)
-        return _compile(str(unit), thorough=True)
+    def build() -> ObjectCode:
+        routine.define(unit := Unit())
+        return _object_code(key, unit, routine.name, store, thorough=True)
 
-    return _object_code(routine.name, routine.name, build, store, ())
+    return _cached(key := cache_key(routine.name), build, store)
 
 
 def compile_step(unit: Unit, name: str, store: Cache | None) -> ObjectCode:
     """A step is short and needs few passes."""
-    text = str(unit)
-    imports = tuple(compile_routine(routine, store) for routine in unit.imports.values())
-    return _object_code(text, name, lambda: _compile(text, thorough=False), store, imports)
+    key = cache_key(str(unit))
+    return _cached(key, lambda: _object_code(key, unit, name, store, thorough=False), store)
 
 
-def _object_code(
-    text: str, name: str, build: Callable[[], bytes], store: Cache | None, imports: tuple[ObjectCode, ...]
-) -> ObjectCode:
-    key = cache_key(text)
+def _object_code(key: str, unit: Unit, name: str, store: Cache | None, thorough: bool) -> ObjectCode:
+    imports = tuple(compile_routine(routine, store) for symbol, routine in unit.imports.items() if symbol != name)
+    return ObjectCode(key, name, _compile(str(unit), thorough), imports)
+
+
+def _cached(key: str, build: Callable[[], ObjectCode], store: Cache | None) -> ObjectCode:
     with _lock:
         if key not in _compiled:
-            _compiled[key] = ObjectCode(key, name, store(key, build) if store else build(), imports)
+            _compiled[key] = pickle.loads(store(key, lambda: pickle.dumps(build()))) if store else build()
         return _compiled[key]
 
 
@@ -84,12 +85,15 @@ def _target_machine(level: int) -> llvm.TargetMachine:
     llvm.initialize_native_asmprinter()
     cpu, features = host()
     target = llvm.Target.from_triple(llvm.get_process_triple())
+    if level == 1 and "+avx" in features:
+        features += ",-vzeroupper"  # steps jump to one another, and the scheduler that they return to has its own
     return target.create_target_machine(cpu, features, opt=level, reloc="pic", codemodel="small", jit=True)
 
 
 @cache
 def _linker() -> llvm.LLJIT:
-    return llvm.create_lljit_compiler(_target_machine(2))
+    # The older linker maps code and constants apart, and aborts if a large mapping has come between them.
+    return llvm.create_lljit_compiler(_target_machine(2), use_jit_link=True)
 
 
 def _compile(text: str, thorough: bool) -> bytes:

@@ -12,7 +12,7 @@ import operator
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple, TypeVar, get_origin, get_type_hints
 
-from .ir import BOOL, PTR, S32, S64, U8, U32, Builder, Routine, Type, Unit, Value
+from .ir import BOOL, PTR, S32, S64, U8, Builder, Routine, Type, Unit, Value
 from .structs import Pointer, element_of, fields, size_of
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -36,6 +36,7 @@ _OPERATORS: dict[type, Callable[[Value, Value], Value]] = {
     ast.GtE: operator.ge,
 }
 _PRIMITIVES: dict[Callable[..., Any], Callable[..., Value]] = {min: Value.min, max: Value.max}
+_SEPARATE: set[Callable[..., Any]] = set()
 _INLINED: set[Callable[..., Any]] = set()
 
 
@@ -52,6 +53,12 @@ def primitive(emit: Callable[..., Value]) -> Callable[[F], F]:
 def inline(function: F) -> F:
     """For a function that the constants of its caller make much shorter."""
     _INLINED.add(function)
+    return function
+
+
+def separate(function: F) -> F:
+    """For a long function with many callers. It is compiled once, for each `size` that is a constant of its callers."""
+    _SEPARATE.add(function)
     return function
 
 
@@ -242,9 +249,17 @@ class _Compiler:
         if not inspect.isfunction(callee):
             assert issubclass(get_origin(callee) or callee, Pointer)
             return _Typed(arguments[0], callee)
+        returned = get_type_hints(callee)["return"]
+        if callee in _SEPARATE:
+            constants = {}
+            if list(inspect.signature(callee).parameters)[-1] == "size":
+                last = nodes[-1]
+                constants["size"] = self.constants[last.id] if isinstance(last, ast.Name) else ast.literal_eval(last)
+                arguments.pop()
+            return _Typed(self.code.call(routine(callee, **constants), S64, *arguments), returned)
         if callee.__name__ not in self.code.unit.functions:
             _Compiler(self.code.unit, callee).compile()
-        return _Typed(self.code.call(callee.__name__, S64, *arguments), get_type_hints(callee)["return"])
+        return _Typed(self.code.call(callee.__name__, S64, *arguments), returned)
 
 
 # What native functions may call besides each other. Each body says in Python what the emitted code does.
@@ -273,32 +288,6 @@ def count_bits(bits: int) -> int:
 @primitive(lambda word: word.to(S32).to(S64))
 def signed_word(word: int) -> int:
     return ctypes.c_int32(word).value
-
-
-@primitive(lambda number, limit: (number.unsigned < limit).to(S64))
-def is_below(number: int, limit: int) -> bool:
-    return 0 <= number < limit
-
-
-def _row(start: Value, type: Type) -> Value:
-    return start.code.load(type.times(32), start)
-
-
-@primitive(lambda start, word: _row(start, U32).eq(word.to(U32)).view(U32).to(S64))
-def equal_words(start: int, word: int) -> int:
-    """A bit for each of 32 words."""
-    return sum((each == word) << index for index, each in enumerate((ctypes.c_uint32 * 32).from_address(start)))
-
-
-@primitive(lambda start, number: _row(start, S64).eq(number).view(U32).to(S64))
-def equal_longs(start: int, number: int) -> int:
-    return sum((each == number) << index for index, each in enumerate((ctypes.c_int64 * 32).from_address(start)))
-
-
-@primitive(lambda start, mask: mask.to(U32).view(BOOL).select(_row(start, U32), -1).reduce("umin").to(S64))
-def least_word(start: int, mask: int) -> int:
-    """Of those among 32 that the mask picks."""
-    return min(each for index, each in enumerate((ctypes.c_uint32 * 32).from_address(start)) if mask >> index & 1)
 
 
 @primitive(lambda size: size.code.call("calloc", PTR, size, size.like(1)).to(S64))

@@ -1,24 +1,33 @@
 """cp.async. The data lands only when the thread waits for it, so that a missing wait shows."""
 
 from ..addresses import SHARED
-from ..llvm.native import allocate, copy, equal_words, fill, inline, lowest_bit, release
-from ..llvm.structs import Array, Words, size_of
-from .lane_conflicts import note_access
+from ..llvm.native import allocate, copy, fill, lowest_bit, release
+from ..llvm.rows import equal_words
+from ..llvm.structs import Words
 from .memory import locate_global
-from .state import ASYNC, LANES, READS, SIZE_MASK, SPACE_SHIFT, WRITES, Copies, Warp, thread_at
-from .warp_memory import gather, region_of, store_shared
+from .state import (
+    ASYNC,
+    COPIES_BYTES,
+    DATA,
+    GROUPS,
+    LANES,
+    READS,
+    SIZE_MASK,
+    SPACE_SHIFT,
+    TARGETS,
+    WRITES,
+    Copies,
+    Warp,
+    copies_at,
+    thread_at,
+)
+from .warp_memory import gather, store_shared
 
 MAX_IN_FLIGHT = 4096  # instructions of a warp; beyond it the oldest land unasked, as they would have long since
-GROUPS, TARGETS, DATA = (size_of(Copies) + 4 * LANES * words for words in (0, 1, 3))
-COPIES_BYTES = DATA + 16 * LANES
-
-
-def copies_at(warp: Warp, index: int) -> Copies:
-    return Copies(warp.copies + index * COPIES_BYTES)
 
 
 def issue_copies(warp: Warp, lanes: int, access: int, size: int) -> None:
-    """The launch's `addresses` are the sources. Its `data` holds the targets, and then how many bytes each lane reads.
+    """From the launch's `addresses` to its `shared_addresses`. Its `data` says how many bytes each lane reads.
 
     Zeros fill the rest of `size`.
     """
@@ -26,28 +35,25 @@ def issue_copies(warp: Warp, lanes: int, access: int, size: int) -> None:
     if warp.copy_count == warp.copy_capacity and not make_room(warp):
         return
     entry = copies_at(warp, warp.copy_count)
-    sources = machine.addresses
-    used = Words(machine.data + 8 * LANES)
+    used = Words(machine.data)
     data = entry.address + DATA
     whole = lanes & equal_words(used.address, size)
     rest = lanes & ~whole & ~equal_words(used.address, 0)
-    fill(data, 0, LANES * size)
+    if whole != lanes:
+        fill(data, 0, LANES * size)
     if whole:
-        region = region_of(machine, sources[lowest_bit(whole)])
-        outside = gather(machine, region, whole, sources, data, size)
-        if outside != whole:
-            note_access(machine, region, whole & ~outside, access | READS, 0, sources.address)
-        rest |= outside
+        rest |= gather(warp, whole, access | READS, data, size)
     while rest:
         lane = lowest_bit(rest)
         rest &= rest - 1
-        source = locate_global(thread_at(warp, lane), sources[lane], access | READS, used[lane])
+        source = locate_global(thread_at(warp, lane), machine.addresses[lane], access | READS, used[lane])
         copy(data + lane * size, source, used[lane])
     copy(entry.address + GROUPS, warp.copy_groups.address, 4 * LANES)
-    copy(entry.address + TARGETS, machine.data, 8 * LANES)
+    copy(entry.address + TARGETS, machine.shared_addresses.address, 4 * LANES)
     entry.access = access | WRITES | ASYNC | SHARED << SPACE_SHIFT
-    entry.lanes = store_shared(warp, lanes, Array[int](entry.address + TARGETS), entry.access | READS, data, size)
+    entry.lanes = lanes
     warp.copy_count += 1
+    entry.lanes = store_shared(warp, lanes, machine.shared_addresses, entry.access | READS, data, size)
 
 
 def make_room(warp: Warp) -> bool:
@@ -90,15 +96,13 @@ def land(warp: Warp, entry: Copies, lanes: int) -> None:
     if not lanes:
         return
     entry.lanes &= ~lanes
-    if entry.access & SIZE_MASK == 16:  # a constant size makes shorter code
-        store_copies(warp, entry, lanes, 16)
+    targets = Words(entry.address + TARGETS)
+    if entry.access & SIZE_MASK == 16:
+        store_shared(warp, lanes, targets, entry.access, entry.address + DATA, 16)
+    elif entry.access & SIZE_MASK == 8:
+        store_shared(warp, lanes, targets, entry.access, entry.address + DATA, 8)
     else:
-        store_copies(warp, entry, lanes, entry.access & SIZE_MASK)
-
-
-@inline
-def store_copies(warp: Warp, entry: Copies, lanes: int, size: int) -> None:
-    store_shared(warp, lanes, Array[int](entry.address + TARGETS), entry.access, entry.address + DATA, size)
+        store_shared(warp, lanes, targets, entry.access, entry.address + DATA, 4)
 
 
 def drop_landed(warp: Warp) -> None:

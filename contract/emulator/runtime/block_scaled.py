@@ -10,12 +10,13 @@ from .fragments import (
     A_ROW,
     B_ROW,
     C_ROW,
-    COLUMNS,
+    HEIGHT,
     ROW_BYTES,
+    ROW_ORDER,
     ROWS,
     DecodedFactors,
     by_depth,
-    each_row,
+    each_column,
     load_fragments,
     spill,
     warp_routine,
@@ -27,7 +28,7 @@ A_SCALES_ROW, A_CHOICE_ROW, B_SCALES_ROW, B_CHOICE_ROW = range(ROWS, ROWS + 4)
 """Each lane's scales, the first in the lowest byte; and which lanes of every four have those that count."""
 
 Terms = Callable[[Value], list[tuple[list[Value], Value]]]
-"""For a row, by equal parts of k: the terms before their scales, and their largest exponent."""
+"""For a column, by equal parts of k: the terms before their scales, and their largest exponent."""
 
 
 @dataclass(frozen=True)
@@ -46,27 +47,25 @@ class ScaledProduct:
         a, b = load_fragments(rows, A_ROW, 4), load_fragments(rows, B_ROW, 2)
         adder, terms_of = (HOPPER, self._products(a, b)) if self.blocks == 1 else (BLACKWELL_FP4, _sums_of_16(a, b))
         pair, single = (code.load(U32, rows, row * ROW_BYTES).to(S64) for row in (A_CHOICE_ROW, B_CHOICE_ROW))
-        (offered,) = load_fragments(code.offset(rows, (single & 3) * 4), B_SCALES_ROW, 1)
-        of_columns = offered.shuffle([4 * column for column in COLUMNS])
+        (offered,) = load_fragments(code.offset(rows, (pair & 1) * 8), A_SCALES_ROW, 1)
+        of_rows = offered.shuffle([row % 8 * 4 + row // 8 for row in ROW_ORDER])
 
-        def update(c: Value, row_start: Value) -> Value:
-            row = row_start >> 4
-            lane = (row & 7) * 4 + (pair & 1) * 2 + (row >> 3)
-            of_row = code.load(U32, rows, lane * 4 + A_SCALES_ROW * ROW_BYTES).splat(8)
-            terms, top, parts = [widen(c, SINGLE)], exponents_of(c, SINGLE), terms_of(row_start)
+        def update(c: Value, column: Value) -> Value:
+            of_column = code.load(U32, rows, (column * 4 + (single & 3)) * 4 + B_SCALES_ROW * ROW_BYTES).splat(HEIGHT)
+            terms, top, parts = [widen(c, SINGLE)], exponents_of(c, SINGLE), terms_of(column)
             for index, (unscaled, exponent) in enumerate(parts):
                 byte = index * self.blocks // len(parts)
-                (x, x_exponent), (y, y_exponent) = (self._decoded(each >> 8 * byte) for each in (of_row, of_columns))
+                (x, x_exponent), (y, y_exponent) = (self._decoded(each >> 8 * byte) for each in (of_rows, of_column))
                 scale = x.to(F64) * y.to(F64)
                 terms += [term.to(F64) * scale for term in unscaled]
                 top = top.max(exponent + x_exponent + y_exponent)
             return adder.result(adder.add(terms, top), SINGLE)
 
-        each_row(code.offset(rows, C_ROW * ROW_BYTES), update)
+        each_column(code.offset(rows, C_ROW * ROW_BYTES), update)
 
     def _products(self, a: list[Value], b: list[Value]) -> Terms:
         factors = DecodedFactors(a, b, self.a, self.b)
-        return lambda row_start: [([x * y for x, y in factors.of_row(row_start)], factors.top_of_row(row_start))]
+        return lambda column: [([x * y for x, y in factors.of_column(column)], factors.top_of_column(column))]
 
     def _decoded(self, codes: Value) -> tuple[Value, Value]:
         """The scale in the lowest byte, and its exponent."""
@@ -77,11 +76,11 @@ class ScaledProduct:
 
 def _sums_of_16(a: list[Value], b: list[Value]) -> Terms:
     """Sixteen FP4 products are added exactly, and the sum is aligned by its scales alone."""
-    sides = (a, [by_depth(fragment) for fragment in b])
+    sides = (by_depth(a), b)
     nibbles = [[spill([widen(word >> at & 15, E2M1) for word in side]) for side in sides] for at in range(0, 32, 4)]
 
-    def terms(row_start: Value) -> list[tuple[list[Value], Value]]:
-        products = [[x * y for x, y in word_pairs(left, right, row_start, F32, 8)] for left, right in nibbles]
+    def terms(column: Value) -> list[tuple[list[Value], Value]]:
+        products = [[x * y for x, y in word_pairs(left, right, column, F32, 8)] for left, right in nibbles]
         sums = [reduce(Value.__add__, (p for each in products for p in each[word : word + 2])) for word in (0, 2, 4, 6)]
         return [([total], total.eq(0.0).select(ABSENT, total.signed.like(0))) for total in sums]
 

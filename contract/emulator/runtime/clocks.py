@@ -147,6 +147,7 @@ def acquire(thread: Thread) -> None:
             if thread.machine.is_async and other.fence_time > warp.acquire_time:
                 merge_clocks(warp.knows, other.knows, cluster.agents)
         warp.acquire_time = cluster.fence_time
+        warp.signal_time = 0
 
 
 def fence_proxy(thread: Thread) -> None:

@@ -1,9 +1,10 @@
 """Warp instructions. Each finds its operands in the rows of the warp's exchange, and leaves its results there."""
 
 from ..llvm.native import copy, signed_word
-from ..llvm.structs import Array, Words
+from ..llvm.rows import pick_words
+from ..llvm.structs import Words
 from .clocks import sync_lanes
-from .state import LANES, VARIANT_ACCESS_SHIFT, Warp
+from .state import ALL_LANES, LANES, VARIANT_ACCESS_SHIFT, Warp
 from .warp_memory import load_shared, store_shared
 
 ADD, MIN, MAX, SIGNED_MIN, SIGNED_MAX, AND, OR, XOR = range(8)
@@ -19,6 +20,9 @@ def shuffle(warp: Warp, lanes: int, variant: int) -> None:
     """Row 0: values. Row 1: source lanes, replaced by the results. An absent lane's value is undefined."""
     values = row(warp, 0)
     sources = row(warp, 1)
+    if lanes == ALL_LANES:
+        pick_words(values.address, sources.address)
+        return
     undefined = warp.machine.stray_byte * 0x01010101
     for lane in range(LANES):
         if lanes >> lane & 1:
@@ -99,7 +103,7 @@ def load_matrices(warp: Warp, lanes: int, variant: int) -> None:
     sync_lanes(warp, lanes, 0)
     count = variant % TRANSPOSED
     access = variant >> VARIANT_ACCESS_SHIFT
-    load_shared(warp, (1 << 8 * count) - 1, row_addresses(warp), access, row(warp, 1).address, 16)
+    load_shared(warp, (1 << 8 * count) - 1, warp.exchange, access, row(warp, 1).address, 16)
     if variant & TRANSPOSED:
         for index in range(count):
             transpose(warp, lanes, 1 + index)
@@ -113,12 +117,4 @@ def store_matrices(warp: Warp, lanes: int, variant: int) -> None:
         for index in range(count):
             transpose(warp, lanes, 1 + index)
     access = variant >> VARIANT_ACCESS_SHIFT
-    store_shared(warp, (1 << 8 * count) - 1, row_addresses(warp), access, row(warp, 1).address, 16)
-
-
-def row_addresses(warp: Warp) -> Array[int]:
-    addresses = warp.machine.addresses
-    given = warp.exchange
-    for lane in range(LANES):
-        addresses[lane] = given[lane]
-    return addresses
+    store_shared(warp, (1 << 8 * count) - 1, warp.exchange, access, row(warp, 1).address, 16)

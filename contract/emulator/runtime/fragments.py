@@ -1,4 +1,7 @@
-"""The fragments of an m16n8 product in the exchange, taken apart into vectors of eight columns."""
+"""The fragments of an m16n8 product in the exchange, taken apart into vectors of sixteen rows.
+
+A column is a token in most kernels, and those that only fill the tile can then be passed over.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -7,15 +10,16 @@ from functools import reduce
 from ..float_formats import BRAIN, FORMATS, FloatFormat, widen
 from ..llvm.ir import F32, S16, S32, S64, U16, U32, Routine, Type, Unit, Value
 from ..llvm.structs import fields
-from .fused_sums import ABSENT, ORDINARY_OPERAND, exponents_of
+from .fused_sums import ORDINARY_OPERAND, exponents_of
 from .state import LANES, Warp
 
 # Rows of the exchange, which hold one fragment register each. The result replaces c.
 A_ROW, B_ROW, C_ROW, ROWS = 0, 4, 6, 10
 ROW_BYTES = 4 * LANES
 FRAGMENT = U32.times(LANES)
-COLUMNS = (0, 2, 4, 6, 1, 3, 5, 7)
-"""Their order in a vector."""
+HEIGHT, WIDTH = 16, 8
+ROW_ORDER = (0, 2, 4, 6, 1, 3, 5, 7, 8, 10, 12, 14, 9, 11, 13, 15)
+"""In a vector. It is the one that a host's shuffles give most cheaply."""
 
 
 def warp_routine(name: str, compute: Callable[[Value, Value], None]) -> Routine:
@@ -35,41 +39,77 @@ def load_fragments(rows: Value, first: int, count: int) -> list[Value]:
 
 
 def store_fragments(fragments: list[Value], to: Value, first: int = 0) -> Value:
-    for index, fragment in enumerate(fragments):
-        to.code.store(fragment, to, (first + index) * ROW_BYTES)
+    for index, fragment in enumerate(fragments, first):
+        to.code.store(fragment, to, index * ROW_BYTES)
     return to
 
 
 def spill(fragments: list[Value]) -> Value:
-    return store_fragments(fragments, fragments[0].code.variable(FRAGMENT, len(fragments)))
+    """The stores are volatile, since LLVM makes far longer code when it sees through them."""
+    code, size = fragments[0].code, fragments[0].type.lanes * fragments[0].type.bits // 8
+    to = code.variable(fragments[0].type, len(fragments))
+    for index, fragment in enumerate(fragments):
+        code.store(fragment, to, index * size, volatile=True)
+    return to
 
 
-def by_depth(fragment: Value) -> Value:
-    """Reorders a b fragment into four words of k, each with all the columns."""
-    return fragment.shuffle([4 * column + word for word in range(4) for column in COLUMNS])
+def by_depth(fragments: list[Value]) -> list[Value]:
+    """Each upper fragment and the lower one after it as four words of k, with all the rows in each."""
+    order = [4 * row + word for word in range(4) for row in ROW_ORDER]
+    joined = [upper.shuffle(order, lower) for upper, lower in zip(fragments[::2], fragments[1::2], strict=True)]
+    return [each.code.load(each.type, spill([each]), volatile=True) for each in joined]
 
 
-def each_row(c: Value, update: Callable[[Value, Value], Value]) -> None:
-    """Replaces each row of c. `update` gets the row, and the byte offset of that row's first word of a."""
-    code = c.code
-    with code.repeat(16) as row:
-        start = (row >> 3) * (2 * ROW_BYTES) + (row & 7) * 16
-        even, odd = (code.load(U32.times(4), c, start + offset) for offset in (0, ROW_BYTES))
-        result = update(even.shuffle(range(8), odd), row * 16)
-        code.store(result.shuffle(range(4)), c, start)
-        code.store(result.shuffle(range(4, 8)), c, start + ROW_BYTES)
+def each_column(c: Value, update: Callable[[Value, Value], Value], rows: Value | None = None) -> None:
+    """Replaces each column of c. `update` gets it and its number.
+
+    Given the exchange's `rows`, a column whose c and b are the same as the last one's gets its result.
+    """
+    code, held = c.code, load_fragments(c, 0, 4)
+    even, odd = by_depth([held[0], held[2], held[1], held[3]])
+    given, results = spill([even, odd]), code.variable(even.type, 2)
+
+    def start_of(column: Value) -> Value:
+        return ((column & 1) * 4 + (column >> 1)) * (4 * HEIGHT)
+
+    with code.repeat(WIDTH) as column:
+        last, result, done = (column - 1).max(0), code.offset(results, start_of(column)), code.label()
+        sums, last_sums = (code.load(U32.times(HEIGHT), given, start_of(each)) for each in (column, last))
+        if rows is not None:
+            differs = column_of_b(rows, column).ne(column_of_b(rows, last)).any()
+            with code.when(column.ne(0) & ~differs), code.when(~sums.ne(last_sums).any()):
+                code.store(code.load(sums.type, results, start_of(last)), result)
+                code.jump(done)
+        code.store(update(sums, column), result)
+        code.begin(done)
+    even, odd = (code.load(even.type, results, parity * 2 * ROW_BYTES) for parity in (0, 1))
+    orders = [
+        [HEIGHT * (lane % 4) + ROW_ORDER.index(first + lane // 4) for lane in range(LANES)]
+        for first in (0, HEIGHT // 2)
+    ]
+    store_fragments([each.shuffle(order) for order in orders for each in (even, odd)], c)
 
 
-def word_pairs(a: Value, b: Value, row_start: Value, element: Type, words: int) -> list[tuple[Value, Value]]:
-    """For each word along k: the row's word of a in every column, and the word of b."""
-    code, row = a.code, a.code.offset(a, row_start)
-    lefts = [code.load(element, row, word // 4 * 2 * ROW_BYTES + word % 4 * 4).splat(8) for word in range(words)]
-    return [(left, code.load(element.times(8), b, 32 * word)) for word, left in enumerate(lefts)]
+def column_of_b(rows: Value, column: Value) -> Value:
+    first, second = (rows.code.load(U32.times(4), rows, column * 16 + row * ROW_BYTES) for row in (B_ROW, B_ROW + 1))
+    return first.shuffle(range(8), second)
 
 
-def is_unusual(exponents: Value, format: FloatFormat, limit: int) -> Value:
-    """Whether any number is infinite, NaN, or too large or small for the fast path."""
-    outside = (exponents > min(limit, format.bias)) | ((exponents < -limit) & exponents.ne(ABSENT))
+def word_pairs(a: Value, b: Value, column: Value, element: Type, words: int) -> list[tuple[Value, Value]]:
+    """For each word along k: the word of a in each row, and the column's word of b in all of them."""
+    code, start = a.code, a.code.offset(b, column * 16)
+    rights = [code.load(element, start, word // 4 * ROW_BYTES + word % 4 * 4).splat(HEIGHT) for word in range(words)]
+    lefts = [code.load(element.times(HEIGHT), a, 4 * HEIGHT * word, volatile=True) for word in range(words)]
+    return list(zip(lefts, rights, strict=True))
+
+
+def is_unusual(parts: list[Value], format: FloatFormat, limit: int) -> Value:
+    """Whether any of these codes is infinite, NaN, or too large or small for the fast path."""
+    sizes = [(codes & format.sign - 1).unsigned for codes in parts]
+    outside = reduce(Value.max, sizes) >= min(limit, format.bias) + 1 + format.bias << format.fraction_bits
+    if limit < format.bias:
+        least = reduce(Value.min, (size - 1 for size in sizes))  # a zero wraps round
+        outside |= least < (format.bias - limit << format.fraction_bits) - 1
     return outside.any()
 
 
@@ -93,8 +133,7 @@ def _decode(fragments: list[Value], name: str) -> _DecodedOperand:
     else:
         return _decode_bytes(fragments, format)
     exponents = [exponents_of(each, format) for each in halves]
-    unusual = reduce(Value.__or__, (is_unusual(part, format, ORDINARY_OPERAND) for part in exponents))
-    return _DecodedOperand(values, [spill(exponents)], unusual)
+    return _DecodedOperand(values, [spill(exponents)], is_unusual(halves, format, ORDINARY_OPERAND))
 
 
 def _decode_bytes(fragments: list[Value], format: FloatFormat) -> _DecodedOperand:
@@ -112,18 +151,18 @@ class DecodedFactors:
     """The float operands of one sum, from two fragments of a and one of b for each four words of k."""
 
     def __init__(self, a: list[Value], b: list[Value], a_type: str, b_type: str) -> None:
-        self._a, self._b = _decode(a, a_type), _decode([by_depth(fragment) for fragment in b], b_type)
+        self._a, self._b = _decode(by_depth(a), a_type), _decode(b, b_type)
         self._words = 4 * len(b)
         self.are_unusual = self._a.is_unusual | self._b.is_unusual
 
-    def of_row(self, row_start: Value) -> list[tuple[Value, Value]]:
-        return self._pairs(self._a.values, self._b.values, row_start, F32)
+    def of_column(self, column: Value) -> list[tuple[Value, Value]]:
+        return self._pairs(self._a.values, self._b.values, column, F32)
 
-    def top_of_row(self, row_start: Value) -> Value:
+    def top_of_column(self, column: Value) -> Value:
         """The largest exponent of a product."""
-        exponents = self._pairs(self._a.exponents, self._b.exponents, row_start, U32)
+        exponents = self._pairs(self._a.exponents, self._b.exponents, column, U32)
         halves = reduce(Value.max, (x.view(S16) + y.view(S16) for x, y in exponents)).view(S32)
         return (halves >> 16).max(halves << 16 >> 16)
 
-    def _pairs(self, a: list[Value], b: list[Value], row_start: Value, element: Type) -> list[tuple[Value, Value]]:
-        return [pair for x, y in zip(a, b, strict=True) for pair in word_pairs(x, y, row_start, element, self._words)]
+    def _pairs(self, a: list[Value], b: list[Value], column: Value, element: Type) -> list[tuple[Value, Value]]:
+        return [pair for x, y in zip(a, b, strict=True) for pair in word_pairs(x, y, column, element, self._words)]

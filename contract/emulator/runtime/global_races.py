@@ -11,14 +11,35 @@ Each keeps a table of writes, which may forget one but never invents one.
 """
 
 from ..addresses import REGION_BITS
-from ..llvm.native import allocate
+from ..llvm.native import allocate_unset, fill
 from ..llvm.structs import Array, Bytes, size_of
 from .clocks import TIME_SHIFT, agent_of, is_ordered, stamp_of
 from .memory import STAGED_OFFSET
 from .shared_races import same_bytes
-from .state import LANES, RACE, RACE_OF_BLOCKS, SIZE_MASK, Thread, Update, fault
+from .state import RACE, RACE_OF_BLOCKS, SIZE_MASK, Thread, Update, fault
 
 TABLE_SIZE = 32749  # a prime, so that no stride crowds a few entries
+TABLE_BYTES = TABLE_SIZE * size_of(Update)
+PART_SHIFT = 5  # a table is zeroed in parts, as they are needed, since most launches are small
+PARTS = (TABLE_SIZE >> PART_SHIFT) + 1
+
+
+def new_table(more_bytes: int) -> Array[Update]:
+    """Null if there is no memory. A byte for each part follows it, and then so many more zeros."""
+    table = allocate_unset(TABLE_BYTES + PARTS + more_bytes)
+    if table:
+        fill(table + TABLE_BYTES, 0, PARTS + more_bytes)
+    return Array[Update](table)
+
+
+def entry_for(table: Array[Update], address: int) -> Update:
+    index = address % TABLE_SIZE
+    is_zeroed = Bytes(table.address + TABLE_BYTES)
+    if not is_zeroed[index >> PART_SHIFT]:
+        is_zeroed[index >> PART_SHIFT] = 1
+        first = index >> PART_SHIFT << PART_SHIFT
+        fill(table[first].address, 0, min(1 << PART_SHIFT, TABLE_SIZE - first) * size_of(Update))
+    return table[index]
 
 
 def watch_update(thread: Thread, address: int, host: int, access: int, has_fences: bool) -> None:
@@ -29,10 +50,10 @@ def watch_update(thread: Thread, address: int, host: int, access: int, has_fence
     if same_bytes(Bytes(host), Bytes(thread.address + STAGED_OFFSET), 0, access & SIZE_MASK):
         return
     if not machine.updates.address:
-        machine.updates = Array[Update](allocate(TABLE_SIZE * size_of(Update)))
+        machine.updates = new_table(0)
         if not machine.updates.address:
             return
-    earlier = machine.updates[address % TABLE_SIZE]
+    earlier = entry_for(machine.updates, address)
     if earlier.target == address:
         if earlier.cluster != thread.cluster.number:
             if not has_fences:
@@ -53,20 +74,22 @@ def is_watched(thread: Thread, address: int) -> bool:
     if not machine.watch_shared or address >> REGION_BITS <= 0 or machine.cluster_size > 1:
         return False
     if not machine.handovers.address:
-        machine.handovers = Array[Update](allocate(TABLE_SIZE * size_of(Update) + 8 * LANES * WATCHED_BLOCKS))
+        blocks = min(machine.grid_x * machine.grid_y * machine.grid_z, WATCHED_BLOCKS)
+        machine.handovers = new_table(8 * machine.warp_count * blocks)
     return machine.handovers.address != 0
 
 
 def released_by(thread: Thread, block: int) -> Array[int]:
     """For each warp of a block, the time before which its writes are released; 0 until the block signals."""
-    return Array[int](thread.machine.handovers[TABLE_SIZE].address + 8 * LANES * block)
+    machine = thread.machine
+    return Array[int](machine.handovers.address + TABLE_BYTES + PARTS + 8 * machine.warp_count * block)
 
 
 def note_write(thread: Thread, address: int, host: int, access: int) -> None:
     """Before a plain store whose value is staged."""
     if not is_watched(thread, address) or host == thread.machine.stray:
         return
-    write = thread.machine.handovers[address % TABLE_SIZE]
+    write = entry_for(thread.machine.handovers, address)
     is_change = not same_bytes(Bytes(host), Bytes(thread.address + STAGED_OFFSET), 0, access & SIZE_MASK)
     write.target = address if is_change and thread.cluster.number < WATCHED_BLOCKS else 0
     write.cluster = thread.cluster.number
@@ -79,6 +102,10 @@ def note_signal(thread: Thread, address: int) -> None:
     cluster = thread.cluster
     if not is_watched(thread, address) or cluster.number >= WATCHED_BLOCKS:
         return
+    if thread.warp.signal_time == cluster.clock and thread.warp.signal_turn == thread.machine.turn:
+        return  # another of its lanes has just said the same
+    thread.warp.signal_time = cluster.clock
+    thread.warp.signal_turn = thread.machine.turn
     released = released_by(thread, cluster.number)
     for index in range(thread.machine.warp_count):
         known = cluster.clock if index == thread.warp.index else max(block.barrier_time, thread.warp.knows[index])
@@ -88,7 +115,7 @@ def note_signal(thread: Thread, address: int) -> None:
 def check_read(thread: Thread, address: int, access: int) -> None:
     if not is_watched(thread, address):
         return
-    write = thread.machine.handovers[address % TABLE_SIZE]
+    write = entry_for(thread.machine.handovers, address)
     if write.target == address and write.cluster != thread.cluster.number:
         released = released_by(thread, write.cluster)[agent_of(write.stamp)]
         if released and write.stamp >> TIME_SHIFT >= released:

@@ -68,8 +68,10 @@ def run_grid(machine: LaunchState) -> None:
 
 def make_scratch(machine: LaunchState) -> bool:
     """Only one warp runs at a time, so all use the same. Returns whether there was memory."""
-    machine.addresses = Array[int](allocate_unset(8 * LANES + DATA_BYTES + LOG_BYTES))
-    machine.data = machine.addresses.address + 8 * LANES
+    machine.addresses = Array[int](allocate_unset(16 * LANES + DATA_BYTES + LOG_BYTES))
+    machine.shared_addresses = Words(machine.addresses.address + 8 * LANES)
+    machine.places = Words(machine.shared_addresses.address + 4 * LANES)
+    machine.data = machine.places.address + 4 * LANES
     machine.log = Array[LoggedAccess](machine.data + DATA_BYTES)
     machine.turn = 1
     return machine.addresses.address != 0

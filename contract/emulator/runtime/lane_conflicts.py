@@ -7,7 +7,7 @@ reported.
 The accesses of a turn are logged, and compared at its end. A buffer is left out until it is first written.
 """
 
-from ..llvm.native import allocate, allocate_unset, copy, inline, lowest_bit, release
+from ..llvm.native import allocate, allocate_unset, copy, inline, lowest_bit, release, separate
 from ..llvm.structs import Array, size_of
 from .state import (
     ALL_LANES,
@@ -40,6 +40,7 @@ def note_access(machine: LaunchState, region: GlobalRegion, lanes: int, access: 
         region.read_turn = machine.turn
 
 
+@separate
 def log_access(machine: LaunchState, region: GlobalRegion, lanes: int, access: int, first: int, each: int) -> None:
     if not machine.watch_shared or machine.one_by_one:
         return
@@ -101,6 +102,7 @@ def end_turn(machine: LaunchState) -> None:
     machine.turn += 1
 
 
+@separate
 def compare_accesses(machine: LaunchState) -> None:
     backup = machine.backups
     while backup.address:

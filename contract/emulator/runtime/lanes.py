@@ -3,7 +3,8 @@
 Lanes at the same step run together. Where they have branched apart, those furthest behind go first, and so catch up.
 """
 
-from ..llvm.native import call, equal_longs, equal_words, least_word, lowest_bit
+from ..llvm.native import call, lowest_bit
+from ..llvm.rows import equal_longs, equal_words, least_word
 from ..llvm.structs import Array
 from .clocks import tick
 from .lane_conflicts import end_turn

@@ -4,7 +4,8 @@ A bulk copy moves its data at once, but tells its mbarrier as late as it can: wh
 run. In the reversed schedule it does so at once. A thread that touches the data without that wait is racing either way.
 """
 
-from ..llvm.native import allocate, copy, equal_words, lowest_bit
+from ..llvm.native import allocate, copy, lowest_bit
+from ..llvm.rows import equal_words
 from ..llvm.structs import Array, Bytes, size_of
 from .async_copies import wait_for_copies
 from .clocks import ENGINE, MBARRIERS, is_ordered, merge_clocks, stamp_of, tick

@@ -1,7 +1,7 @@
 """Turns emulated addresses into host pointers. A faulty access is reported and sent to a stand-in."""
 
 from ..addresses import CONST, GLOBAL, LOCAL, PARAM, RANK_SHIFT, REGION_BITS, SEGMENT_BITS, SHARED, WINDOW_MASK
-from ..llvm.native import fill
+from ..llvm.native import fill, inline, separate
 from ..llvm.structs import Bytes, fields
 from .clocks import has_met
 from .lane_conflicts import note_access
@@ -30,6 +30,7 @@ from .state import (
 STAGED_OFFSET = fields(Thread)["staged_low"][0]
 
 
+@separate
 def locate(thread: Thread, address: int, access: int) -> int:
     """Any access. The value of a store that may reach shared memory is staged in the thread."""
     space = access >> SPACE_SHIFT & 7
@@ -41,13 +42,14 @@ def locate(thread: Thread, address: int, access: int) -> int:
     address &= 0xFFFFFFFF
     if space == SHARED:
         return write_shared(thread, address, access) if access & WRITES else read_shared(thread, address, access)
-    segment = find_segment(thread, address, access)
+    segment = find_segment(thread.machine, address, access)
     if not segment.address or (access & WRITES and space != LOCAL):
         return refuse(thread, address, access)
     base = thread.address if space == LOCAL else 0 if space == CONST else thread.machine.arguments
     return base + segment.offset + address - segment.start
 
 
+@separate
 def locate_global(thread: Thread, address: int, access: int, used: int) -> int:
     """`used` is less than the access's size in a cp.async that fills the rest with zeros."""
     machine = thread.machine
@@ -86,9 +88,9 @@ def touch_sparse(thread: Thread, region: SparseRegion, end: int, access: int) ->
     return thread.machine.stray
 
 
-def find_segment(thread: Thread, address: int, access: int) -> Segment:
+@inline
+def find_segment(machine: LaunchState, address: int, access: int) -> Segment:
     """The variable that holds all of an aligned access, or null."""
-    machine = thread.machine
     size = access & SIZE_MASK
     space = access >> SPACE_SHIFT & 7
     number = address >> SEGMENT_BITS
@@ -131,9 +133,10 @@ def offset_in(segment: Segment, address: int) -> int:
     return address - segment.start & WINDOW_MASK
 
 
+@separate
 def read_shared(thread: Thread, address: int, access: int) -> int:
     block = owner_of(thread, address, access)
-    segment = find_segment(thread, address, access)
+    segment = find_segment(thread.machine, address, access)
     if not segment.address or not block.address:
         return refuse(thread, address, access)
     if segment.is_watched:
@@ -146,9 +149,10 @@ def write_shared(thread: Thread, address: int, access: int) -> int:
     return write_shared_from(thread, address, access, Bytes(value))
 
 
+@separate
 def write_shared_from(thread: Thread, address: int, access: int, value: Bytes) -> int:
     block = owner_of(thread, address, access)
-    segment = find_segment(thread, address, access)
+    segment = find_segment(thread.machine, address, access)
     if not segment.address or not block.address:
         return refuse(thread, address, access)
     if segment.is_watched:
@@ -159,7 +163,7 @@ def write_shared_from(thread: Thread, address: int, access: int, value: Bytes) -
 def reach_by_engine(thread: Thread, warps: int, address: int, access: int, stamp: int) -> int:
     """An access to shared memory by a bulk copy or a wgmma. With no stamp it is not watched."""
     block = owner_of(thread, address, access)
-    segment = find_segment(thread, address, access)
+    segment = find_segment(thread.machine, address, access)
     if not segment.address or not block.address:
         return refuse(thread, address, access)
     place = segment.offset + offset_in(segment, address)

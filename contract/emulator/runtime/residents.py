@@ -1,6 +1,6 @@
 """The memory of a resident cluster, which is one allocation, and the state that its blocks start in."""
 
-from ..llvm.native import allocate, copy, fill, release
+from ..llvm.native import allocate_unset, copy, fill, release
 from ..llvm.structs import Array, Bytes, Words, size_of
 from .clocks import GROUPS_KEPT, LATEST_START, MBARRIERS, tick
 from .mbarriers import MAX_MBARRIERS, lay_out_mbarrier, mbarrier_bytes, most_agents, restart
@@ -45,11 +45,19 @@ def warp_bytes(machine: LaunchState) -> int:
 
 def block_bytes(machine: LaunchState) -> int:
     barriers = lines(BARRIERS * size_of(Barrier)) + BARRIERS * clock_bytes(machine)
-    shared = lines(machine.shared_bytes + cell_bytes(machine) + granules_of(machine))
-    return barriers + shared + machine.warp_count * warp_bytes(machine)
+    return barriers + lines(granules_of(machine)) + machine.warp_count * warp_bytes(machine)
+
+
+def shared_bytes(machine: LaunchState) -> int:
+    """A block's shared memory and its cells. Most of them are never touched, so they are not zeroed."""
+    return lines(machine.shared_bytes + cell_bytes(machine))
 
 
 def cluster_bytes(machine: LaunchState) -> int:
+    return zeroed_bytes(machine) + CACHE_LINE + machine.cluster_size * shared_bytes(machine)
+
+
+def zeroed_bytes(machine: LaunchState) -> int:
     records = (
         size_of(BlockCluster) + machine.cluster_size * size_of(ThreadBlock) + machine.cluster_warps * size_of(Warp)
     )
@@ -59,13 +67,14 @@ def cluster_bytes(machine: LaunchState) -> int:
 
 def new_cluster(machine: LaunchState) -> BlockCluster:
     """Its address is 0 if there is no memory."""
-    cluster = BlockCluster(allocate(cluster_bytes(machine)))
+    cluster = BlockCluster(allocate_unset(cluster_bytes(machine)))
     if cluster.address:
         lay_out_cluster(machine, cluster)
     return cluster
 
 
 def lay_out_cluster(machine: LaunchState, cluster: BlockCluster) -> None:
+    fill(cluster.address, 0, zeroed_bytes(machine))
     cluster.machine = machine
     cluster.blocks = Array[ThreadBlock](cluster.address + size_of(BlockCluster))
     cluster.warps = Array[Warp](cluster.blocks[machine.cluster_size].address)
@@ -95,9 +104,10 @@ def lay_out_block(cluster: BlockCluster, rank: int, free: int) -> None:
     for index in range(machine.warp_count):
         lay_out_warp(block, index, free)
         free += warp_bytes(machine)
-    block.shared = free
-    block.cells = Array[Cell](free + machine.shared_bytes)
-    block.halvings = Bytes(block.cells.address + cell_bytes(machine))
+    block.halvings = Bytes(free)
+    block.shared = lines(cluster.address + zeroed_bytes(machine)) + rank * shared_bytes(machine)
+    block.cells = Array[Cell](block.shared + machine.shared_bytes)
+    fill(block.cells.address, 0, granules_of(machine) * size_of(Cell))  # the narrower ones are copied from these
 
 
 def lay_out_warp(block: ThreadBlock, index: int, free: int) -> None:
@@ -157,7 +167,6 @@ def forget_past(cluster: BlockCluster) -> None:
     machine = cluster.machine
     following = cluster.next
     free_records(cluster)
-    fill(cluster.address, 0, cluster_bytes(machine))
     lay_out_cluster(machine, cluster)
     cluster.next = following
 

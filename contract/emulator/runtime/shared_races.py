@@ -9,36 +9,35 @@ width lie together, the widest first.
 """
 
 from ..llvm.native import copy, inline, lowest_bit
-from ..llvm.structs import Array, Bytes, size_of
+from ..llvm.structs import Array, Bytes, Words, size_of
 from .clocks import (
     AGREED,
-    AUTHOR_MASK,
     COPIED,
     ENGINE,
     IN_FLIGHT,
     TIME_SHIFT,
     WAS_STRONG,
     agent_of,
-    is_before_meeting,
     is_fenced,
     is_finished_read,
     is_ordered,
-    is_ordered_in,
     stamp_of,
 )
 from .state import (
     ASYNC,
+    DATA,
     LANES,
     RACE,
     READS,
     SIZE_MASK,
+    TARGETS,
     UNFENCED,
     UNWRITTEN,
     Cell,
     LaunchState,
     Thread,
     ThreadBlock,
-    Warp,
+    copies_at,
     fault,
     thread_at,
 )
@@ -67,12 +66,17 @@ def halvings_for(block: ThreadBlock, place: int, size: int) -> int:
     if GRANULE >> before <= size:
         return before
     after = GRANULE_SHIFT - lowest_bit(size)
+    split(block, place, before, after)
+    return after
+
+
+@inline
+def split(block: ThreadBlock, place: int, before: int, after: int) -> None:
     wide = cells_at(block, place & -GRANULE, before)
     narrow = cells_at(block, place & -GRANULE, after)
     for index in range(1 << after):
         copy(narrow[index].address, wide[index >> after - before].address, size_of(Cell))
     block.halvings[place >> GRANULE_SHIFT] = after
-    return after
 
 
 def make_whole(block: ThreadBlock, place: int, write: int) -> None:
@@ -95,44 +99,6 @@ def watch_read(thread: Thread, block: ThreadBlock, place: int, address: int, acc
         elif write & IN_FLIGHT or not (is_ordered(thread, write) or write & (AGREED | stamp & WAS_STRONG)):
             fault(thread, RACE, access, address, write)
         remember_read(thread, cell, stamp)
-
-
-@inline
-def is_plain_read(warp: Warp, block: ThreadBlock, place: int, stamp: int, size: int) -> bool:
-    """Watches the usual read, of one cell that was written before it, or else leaves it to `watch_read`."""
-    halvings = GRANULE_SHIFT - lowest_bit(size)
-    if block.halvings[place >> GRANULE_SHIFT] != halvings or warp.partial_sync_time > block.barrier_time:
-        return False
-    cell = cells_at(block, place, halvings)[0]
-    reader = stamp & AUTHOR_MASK
-    write = cell.write
-    if write >> TIME_SHIFT < warp.cluster.start_time or write & IN_FLIGHT or not is_ordered_in(warp, reader, write):
-        return False
-    read = cell.read
-    if not is_ordered_in(warp, reader, read):
-        other = cell.other_read
-        if agent_of(read) != warp.number or is_ordered_in(warp, reader, other) or is_before_meeting(warp, other):
-            cell.other_read = read
-    cell.read = stamp
-    return True
-
-
-@inline
-def is_plain_write(warp: Warp, writer: int, place: int, access: int, stamp: int, size: int) -> bool:
-    """Watches the usual write, of one cell and after all its accesses, or else leaves it to `watch_write`."""
-    block = warp.block
-    halvings = GRANULE_SHIFT - lowest_bit(size)
-    if block.halvings[place >> GRANULE_SHIFT] != halvings:
-        return False
-    cell = cells_at(block, place, halvings)[0]
-    write = cell.write
-    is_landing = access & ASYNC and not access & READS
-    if not (is_landing if write & IN_FLIGHT else is_ordered_in(warp, writer, write)):
-        return False
-    if not (is_ordered_in(warp, writer, cell.read) and is_ordered_in(warp, writer, cell.other_read)):
-        return False
-    cell.write = stamp | IN_FLIGHT if access & READS else stamp
-    return True
 
 
 def remember_read(thread: Thread, cell: Cell, stamp: int) -> None:
@@ -160,6 +126,11 @@ def watch_write(thread: Thread, block: ThreadBlock, place: int, address: int, ac
         if not is_written and access & READS and not is_issue:
             fault(thread, UNWRITTEN, access, address, 0)
         rival = rival_of_write(thread, cell, stamp, access)
+        if is_issue and is_written and cell.write & IN_FLIGHT:
+            is_same = is_on_its_way(
+                thread, cell.write, address + (piece << shift), value.address + (piece << shift), 1 << shift
+            )
+            rival = rival if is_same else cell.write
         if rival and is_written and value.address and not cell.write & IN_FLIGHT:
             held = block.shared + place
             if same_bytes(Bytes(held), value, piece << shift, 1 << shift):
@@ -170,6 +141,25 @@ def watch_write(thread: Thread, block: ThreadBlock, place: int, address: int, ac
         if rival:
             fault(thread, RACE, access, address, rival)
         cell.write = stamp | IN_FLIGHT if is_issue else stamp
+
+
+def is_on_its_way(thread: Thread, stamp: int, address: int, value: int, count: int) -> bool:
+    """Whether the stamped thread's copies to this address all bring these bytes. Copies land in any order."""
+    warp = thread.cluster.warps[agent_of(stamp)]
+    lane = stamp % LANES
+    for index in range(warp.copy_count):
+        entry = copies_at(warp, index)
+        size = entry.access & SIZE_MASK
+        offset = address - Words(entry.address + TARGETS)[lane]
+        pending = Bytes(entry.address + DATA + lane * size + offset)
+        if (
+            entry.lanes >> lane & 1
+            and offset >= 0
+            and offset < size
+            and not same_bytes(pending, Bytes(value), 0, count)
+        ):
+            return False
+    return True
 
 
 def is_settled(block: ThreadBlock, cells: Array[Cell], count: int) -> bool:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from ..llvm.native import call
-from ..llvm.structs import Array, Bytes, Struct, Words
+from ..llvm.structs import Array, Bytes, Struct, Words, size_of
 
 LANES = 32
 ALL_LANES = 0xFFFFFFFF
@@ -172,6 +172,8 @@ class LaunchState(Struct):
     chosen_steps: int  # after which no more of them start
     blocks_run: int
     addresses: Array[int]  # see `warp_memory`
+    shared_addresses: Words
+    places: Words
     data: int
     # See `lane_conflicts`.
     one_by_one: int
@@ -304,6 +306,8 @@ class Warp(Struct):
     fence_time: int
     acquire_time: int
     partial_sync_time: int
+    signal_time: int  # see `global_races`
+    signal_turn: int
     knows: Array[int]
     copies: int  # see `async_copies`
     copy_count: int
@@ -317,6 +321,10 @@ class Copies(Struct):
 
     lanes: int
     access: int
+
+
+GROUPS, TARGETS, DATA = (size_of(Copies) + 4 * LANES * words for words in (0, 1, 2))
+COPIES_BYTES = DATA + 16 * LANES
 
 
 class Thread(Struct):
@@ -345,6 +353,10 @@ class Thread(Struct):
 
 def thread_at(warp: Warp, lane: int) -> Thread:
     return Thread(warp.threads + lane * warp.machine.thread_bytes)
+
+
+def copies_at(warp: Warp, index: int) -> Copies:
+    return Copies(warp.copies + index * COPIES_BYTES)
 
 
 def halt(thread: Thread, event: int, detail: int, extra: int) -> None:

@@ -1,4 +1,4 @@
-"""The m16n8 matrix product of integers or floats, as vector code with eight columns to a vector."""
+"""The m16n8 matrix product of integers or floats, as vector code with a column to a vector."""
 
 from dataclasses import dataclass
 from functools import reduce
@@ -14,7 +14,8 @@ from .fragments import (
     ROWS,
     DecodedFactors,
     by_depth,
-    each_row,
+    column_of_b,
+    each_column,
     is_unusual,
     load_fragments,
     spill,
@@ -74,13 +75,13 @@ class Product:
 
 
 def _integers(product: Product, rows: Value) -> None:
-    b, bits = spill([by_depth(each) for each in load_fragments(rows, B_ROW, 2)]), ELEMENT_BITS[product.a]
+    a, bits = spill(by_depth(load_fragments(rows, A_ROW, 4))), ELEMENT_BITS[product.a]
 
     def element(words: Value, name: str, at: int) -> Value:
         return (words.view(Type(name[0], 32)) << 32 - bits - at >> 32 - bits).signed
 
-    def update(c: Value, row_start: Value) -> Value:
-        pairs = word_pairs(rows, b, row_start, U32, product.words)
+    def update(c: Value, column: Value) -> Value:
+        pairs = word_pairs(a, rows.code.offset(rows, B_ROW * ROW_BYTES), column, U32, product.words)
         if product.logic:
             terms = [(x & y if product.logic == "and" else x ^ y).intrinsic("ctpop") for x, y in pairs]
         else:
@@ -89,7 +90,7 @@ def _integers(product: Product, rows: Value) -> None:
         total = reduce(Value.__add__, terms)
         return total.intrinsic("sadd.sat", c.signed) if product.saturates else total + c
 
-    each_row(rows.code.offset(rows, C_ROW * ROW_BYTES), update)
+    each_column(rows.code.offset(rows, C_ROW * ROW_BYTES), update, rows)
 
 
 def _floats(product: Product, rows: Value) -> None:
@@ -110,7 +111,7 @@ def _in_steps(product: Product, adder: Adder, rows: Value, c: Value) -> None:
     with code.repeat(product.words // words) as step:
         a = load_fragments(code.offset(rows, step * (2 * ROW_BYTES)), A_ROW, words // 2)
         b = load_fragments(code.offset(rows, step * ROW_BYTES), B_ROW, words // 4)
-        accumulate(DecodedFactors(a, b, product.a, product.b), c, FORMATS[product.c], adder)
+        accumulate(DecodedFactors(a, b, product.a, product.b), rows, c, FORMATS[product.c], adder)
 
 
 def _through_halves(product: Product, rows: Value, c: Value) -> None:
@@ -125,27 +126,39 @@ def _through_halves(product: Product, rows: Value, c: Value) -> None:
     with code.repeat(2) as half:
         a = [as_halves(each, product.a, half * 16) for each in load_fragments(rows, A_ROW, product.words // 2)]
         b = [as_halves(each, product.b, half * 16) for each in load_fragments(rows, B_ROW, product.words // 4)]
-        accumulate(DecodedFactors(a, b, "f16", "f16"), total, format, HOPPER)
+        accumulate(DecodedFactors(a, b, "f16", "f16"), rows, total, format, HOPPER)
     pairs = zip(load_fragments(total, 0, 4), load_fragments(c, 0, 4), strict=True)
     store_fragments([narrow(widen(x, format) + widen(y, format), format) for x, y in pairs], c)
 
 
-def accumulate(factors: DecodedFactors, c: Value, format: FloatFormat, adder: Adder) -> None:
+def accumulate(factors: DecodedFactors, rows: Value, c: Value, format: FloatFormat, adder: Adder) -> None:
     """Adds the products to the four fragments at `c`, which hold one code in each word."""
-    code, are_unusual = c.code, factors.are_unusual
-    for fragment in load_fragments(c, 0, 4):
-        are_unusual |= is_unusual(exponents_of(fragment, format), format, ORDINARY_SUM)
+    code, are_unusual = c.code, factors.are_unusual | is_unusual(load_fragments(c, 0, 4), format, ORDINARY_SUM)
 
-    def update(codes: Value, row_start: Value, is_ordinary: bool) -> Value:
-        top = factors.top_of_row(row_start).max(exponents_of(codes, format))
-        pairs, start = factors.of_row(row_start), widen(codes, format)
-        if is_ordinary:
-            return adder.result(adder.add_ordinary(pairs, start, top), format, is_ordinary=True)
-        return adder.result(adder.add([start, *(x.to(F64) * y.to(F64) for x, y in pairs)], top), format)
+    keeps_c = min(adder.kept_bits, adder.result_bits) >= format.fraction_bits
+
+    def top_of(codes: Value, column: Value) -> Value:
+        return factors.top_of_column(column).max(exponents_of(codes, format))
+
+    def update_unusual(codes: Value, column: Value) -> Value:
+        products = [x.to(F64) * y.to(F64) for x, y in factors.of_column(column)]
+        return adder.result(adder.add([widen(codes, format), *products], top_of(codes, column)), format)
+
+    def update(codes: Value, column: Value) -> Value:
+        def added() -> Value:
+            total = adder.add_ordinary(factors.of_column(column), widen(codes, format), top_of(codes, column))
+            return adder.result(total, format, is_ordinary=True)
+
+        if not keeps_c:
+            return added()
+        before, unchanged = code.block, codes.eq(format.sign).select(0, codes)
+        with code.when(column_of_b(rows, column).ne(0).any()):
+            changed = added(), code.block
+        return code.merge((unchanged, before), changed)
 
     done = code.label()
-    with code.when(are_unusual):
-        each_row(c, lambda codes, row_start: update(codes, row_start, False))
+    with code.when(are_unusual, unlikely=True):
+        each_column(c, update_unusual)
         code.jump(done)
-    each_row(c, lambda codes, row_start: update(codes, row_start, True))
+    each_column(c, update, rows)
     code.begin(done)

@@ -1,89 +1,70 @@
-"""A load or a store by many lanes at once. Their addresses and data are in the launch's `addresses` and `data`.
+"""A load or a store by many lanes at once. Their data is in the launch's `data`, one lane's after another.
 
 Nearly always they all lie in one buffer or variable, which is then found once. A lane that lies elsewhere takes the
 way of a single thread. In a run, each lane's address follows the last one's, and one comparison checks them all.
 """
 
 from ..addresses import GLOBAL, RANK_SHIFT, REGION_BITS, SHARED
-from ..llvm.native import copy, inline, is_below, lowest_bit
-from ..llvm.structs import Array, Bytes
+from ..llvm.native import copy, fill, inline, lowest_bit, separate
+from ..llvm.rows import farthest_long, longs_within, words_within
+from ..llvm.structs import Bytes, Words
 from .clocks import stamp_for
 from .lane_conflicts import note_access
-from .memory import STAGED_OFFSET, find_segment, locate, offset_in, read_shared, write_shared_from
-from .shared_races import is_plain_read, is_plain_write, watch_read, watch_write
-from .state import (
-    GENERIC,
-    LANES,
-    READS,
-    SPACE_SHIFT,
-    GlobalRegion,
-    LaunchState,
-    Segment,
-    Warp,
-    thread_at,
-)
+from .memory import STAGED_OFFSET, find_segment, locate, offset_in, read_shared, touch_sparse, write_shared_from
+from .state import GENERIC, LANES, READS, SIZE_MASK, SPACE_SHIFT, GlobalRegion, LaunchState, Warp, thread_at
+from .usual_accesses import watch_usual_reads, watch_usual_writes
+
+# Global memory. The addresses are in the launch's `addresses`.
 
 
-def load_lanes(warp: Warp, lanes: int, access: int, is_run: bool, size: int) -> int:
-    """Returns where the data is, one lane's after another."""
+def locate_run(warp: Warp, lanes: int, access: int, first: int) -> int:
+    """The host address of a run that lies in a buffer, or else 0."""
     machine = warp.machine
-    addresses = machine.addresses
-    access = with_space(addresses, lanes, access)
-    space = access >> SPACE_SHIFT & 7
-    if space == SHARED:
-        load_shared(warp, lanes, addresses, access, machine.data, size)
-        return machine.data
-    region = region_of(machine, addresses[lowest_bit(lanes)])
-    if space == GLOBAL and is_run and holds_run(region, addresses[0], size):
-        note_access(machine, region, lanes, access, addresses[0], 0)
-        return region.host + addresses[0] - region.start
-    rest = gather(machine, region, lanes, addresses, machine.data, size) if space == GLOBAL else lanes
-    if rest != lanes:
-        note_access(machine, region, lanes & ~rest, access, 0, addresses.address)
+    region = region_of(machine, first)
+    offset = first - region.start
+    size = access & SIZE_MASK
+    if offset < 0 or offset > region.size - LANES * size or offset & size - 1:
+        return 0
+    note_access(machine, region, lanes, access, first, 0)
+    return region.host + offset
+
+
+def load_lanes(warp: Warp, lanes: int, access: int, size: int) -> None:
+    machine = warp.machine
+    if access & GENERIC and size <= 16 and are_shared(machine, lanes):
+        load_shared(warp, lanes, machine.shared_addresses, access | SHARED << SPACE_SHIFT, machine.data, size)
+        return
+    rest = gather(warp, lanes, access, machine.data, size) if access >> SPACE_SHIFT & 7 == GLOBAL else lanes
     while rest:
         lane = lowest_bit(rest)
         rest &= rest - 1
-        copy(machine.data + lane * size, locate(thread_at(warp, lane), addresses[lane], access), size)
-    return machine.data
+        copy(machine.data + lane * size, locate(thread_at(warp, lane), machine.addresses[lane], access), size)
 
 
-def store_lanes(warp: Warp, lanes: int, access: int, is_run: bool, size: int) -> None:
+def store_lanes(warp: Warp, lanes: int, access: int, size: int) -> None:
     machine = warp.machine
     addresses = machine.addresses
-    access = with_space(addresses, lanes, access)
-    space = access >> SPACE_SHIFT & 7
-    if space == SHARED:
-        store_shared(warp, lanes, addresses, access, machine.data, size)
+    data = machine.data
+    if access & GENERIC and size <= 16 and are_shared(machine, lanes):
+        store_shared(warp, lanes, machine.shared_addresses, access | SHARED << SPACE_SHIFT, data, size)
         return
     region = region_of(machine, addresses[lowest_bit(lanes)])
-    if space == GLOBAL and is_run and holds_run(region, addresses[0], size):
-        note_access(machine, region, lanes, access, addresses[0], 0)
-        copy(region.host + addresses[0] - region.start, machine.data, LANES * size)
-        return
-    inside = lanes_inside(region, lanes, addresses, size) if space == GLOBAL else 0
+    inside = 0
+    if access >> SPACE_SHIFT & 7 == GLOBAL:
+        inside = lanes & longs_within(addresses.address, region.start, region.size, size)
+        lanes &= ~reach_sparse(warp, region, lanes, access)
     if inside:
         note_access(machine, region, inside, access, 0, addresses.address)
-    for position in range(LANES):
-        lane = machine.lane_order[position]
+    to = region.host - region.start
+    order = machine.lane_order
+    for position in range(LANES if lanes else 0):
+        lane = order[position]
         if inside >> lane & 1:
-            copy(region.host + addresses[lane] - region.start, machine.data + lane * size, size)
+            copy(to + addresses[lane], data + lane * size, size)
         elif lanes >> lane & 1:
             thread = thread_at(warp, lane)
-            copy(thread.address + STAGED_OFFSET, machine.data + lane * size, min(size, 16))
-            copy(locate(thread, addresses[lane], access), machine.data + lane * size, size)
-
-
-@inline
-def with_space(addresses: Array[int], lanes: int, access: int) -> int:
-    """A generic access in which every lane names shared memory becomes a shared one."""
-    if not access & GENERIC or addresses[lowest_bit(lanes)] >> 32 != SHARED:
-        return access
-    for lane in range(LANES):
-        if lanes >> lane & 1 and addresses[lane] >> 32 != SHARED:
-            return access
-    for lane in range(LANES):
-        addresses[lane] &= 0xFFFFFFFF
-    return access | SHARED << SPACE_SHIFT
+            copy(thread.address + STAGED_OFFSET, data + lane * size, min(size, 16))
+            copy(locate(thread, addresses[lane], access), data + lane * size, size)
 
 
 @inline
@@ -92,101 +73,111 @@ def region_of(machine: LaunchState, address: int) -> GlobalRegion:
 
 
 @inline
-def holds_run(region: GlobalRegion, address: int, size: int) -> bool:
-    offset = address - region.start
-    return offset >= 0 and offset <= region.size - LANES * size and not address & size - 1
-
-
-@inline
-def is_inside(offset: int, extent: int, size: int) -> bool:
-    """For an object that is aligned to the access's size."""
-    return is_below(offset, extent & -size) & (offset & size - 1 == 0)
-
-
-@inline
-def lanes_inside(region: GlobalRegion, lanes: int, addresses: Array[int], size: int) -> int:
-    inside = 0
-    for lane in range(LANES):
-        inside |= is_inside(addresses[lane] - region.start, region.size, size) << lane
-    return inside & lanes
-
-
-@inline
-def gather(machine: LaunchState, region: GlobalRegion, lanes: int, addresses: Array[int], to: int, size: int) -> int:
-    """Reads for the lanes that lie in the region, and returns the others."""
-    start = region.start
-    extent = region.size
-    host = region.host
-    rest = 0
-    while lanes:
-        lane = lowest_bit(lanes)
-        lanes &= lanes - 1
-        offset = addresses[lane] - start
-        if is_inside(offset, extent, size):
-            copy(to + lane * size, host + offset, size)
-        else:
-            rest |= 1 << lane
+def gather(warp: Warp, lanes: int, access: int, to: int, size: int) -> int:
+    """Reads for the lanes that lie in the first one's buffer, and returns the others."""
+    machine = warp.machine
+    addresses = machine.addresses
+    region = region_of(machine, addresses[lowest_bit(lanes)])
+    inside = lanes & longs_within(addresses.address, region.start, region.size, size)
+    if not inside:
+        fill(to, 0, LANES * size)
+        return lanes & ~reach_sparse(warp, region, lanes, access)
+    note_access(machine, region, inside, access, 0, addresses.address)
+    source = region.host - region.start
+    rest = lanes & ~inside
+    while inside:
+        lane = lowest_bit(inside)
+        inside &= inside - 1
+        copy(to + lane * size, source + addresses[lane], size)
     return rest
 
 
-@inline
-def own_segment(warp: Warp, lanes: int, addresses: Array[int], access: int) -> Segment:
-    """The variable of the warp's block that the first lane names. Segment 0 is empty."""
+@separate
+def reach_sparse(warp: Warp, region: GlobalRegion, lanes: int, access: int) -> int:
+    """Returns the lanes that lie in the region, if it is sparse."""
+    if not region.sparse.address:
+        return 0
+    addresses = warp.machine.addresses.address
+    inside = lanes & longs_within(addresses, region.start, region.sparse.size, access & SIZE_MASK)
+    if inside:
+        end = farthest_long(addresses, inside) - region.start + (access & SIZE_MASK)
+        touch_sparse(thread_at(warp, 0), region.sparse, end, access)
+    return inside
+
+
+def are_shared(machine: LaunchState, lanes: int) -> bool:
+    """Whether generic addresses all name shared memory. If so, they are put in `shared_addresses`."""
+    if lanes & ~longs_within(machine.addresses.address, SHARED << 32, 1 << 32, 1):
+        return False
+    for lane in range(LANES):
+        machine.shared_addresses[lane] = machine.addresses[lane]
+    return True
+
+
+# Shared memory
+
+
+def load_shared_lanes(warp: Warp, lanes: int, access: int, size: int) -> None:
+    load_shared(warp, lanes, warp.machine.shared_addresses, access, warp.machine.data, size)
+
+
+def store_shared_lanes(warp: Warp, lanes: int, access: int, size: int) -> None:
+    store_shared(warp, lanes, warp.machine.shared_addresses, access, warp.machine.data, size)
+
+
+@separate
+def load_shared(warp: Warp, lanes: int, addresses: Words, access: int, to: int, size: int) -> None:
     machine = warp.machine
-    lane = lowest_bit(lanes)
-    segment = find_segment(thread_at(warp, lane), addresses[lane], access)
-    is_own = not machine.is_compact or addresses[lane] >> RANK_SHIFT == warp.block.rank
-    return segment if segment.address and is_own and not segment.start & 15 else machine.segments[0]
+    usual = find_places(warp, lanes, addresses, access)
+    places = machine.places
+    if usual and machine.watch_shared:
+        usual = watch_usual_reads(warp, usual, stamp_for(warp.cluster, access, warp.number * LANES), size)
+    rest = lanes & ~usual
+    shared = warp.block.shared
+    while usual:
+        lane = lowest_bit(usual)
+        usual &= usual - 1
+        copy(to + lane * size, shared + places[lane], size)
+    while rest:
+        lane = lowest_bit(rest)
+        rest &= rest - 1
+        copy(to + lane * size, read_shared(thread_at(warp, lane), addresses[lane], access), size)
 
 
-@inline
-def load_shared(warp: Warp, lanes: int, addresses: Array[int], access: int, to: int, size: int) -> None:
-    block = warp.block
-    segment = own_segment(warp, lanes, addresses, access)
-    start = addresses[lowest_bit(lanes)] - offset_in(segment, addresses[lowest_bit(lanes)])
-    extent = segment.size
-    first_place = segment.offset
-    shared = block.shared
-    stamp = stamp_for(warp.cluster, access, warp.number * LANES)
-    while lanes:
-        lane = lowest_bit(lanes)
-        lanes &= lanes - 1
-        address = addresses[lane]
-        place = first_place + address - start
-        if not is_inside(address - start, extent, size):
-            copy(to + lane * size, read_shared(thread_at(warp, lane), address, access), size)
-            continue
-        if segment.is_watched and not is_plain_read(warp, block, place, stamp + lane, size):
-            watch_read(thread_at(warp, lane), block, place, address, access)
-        copy(to + lane * size, shared + place, size)
-
-
-@inline
-def store_shared(warp: Warp, lanes: int, addresses: Array[int], access: int, data: int, size: int) -> int:
+@separate
+def store_shared(warp: Warp, lanes: int, addresses: Words, access: int, data: int, size: int) -> int:
     """Returns the lanes that were not refused. A cp.async is only watched as it is issued, and stores when it lands."""
     machine = warp.machine
-    block = warp.block
-    segment = own_segment(warp, lanes, addresses, access)
-    start = addresses[lowest_bit(lanes)] - offset_in(segment, addresses[lowest_bit(lanes)])
-    extent = segment.size
-    first_place = segment.offset
-    shared = block.shared
-    stamp = stamp_for(warp.cluster, access, 0)
-    for position in range(LANES):
+    usual = find_places(warp, lanes, addresses, access)
+    places = machine.places
+    if usual and machine.watch_shared:
+        usual = watch_usual_writes(warp, usual, access, size)
+    rest = lanes & ~usual
+    shared = warp.block.shared
+    while usual and not access & READS:
+        lane = lowest_bit(usual)
+        usual &= usual - 1
+        copy(shared + places[lane], data + lane * size, size)
+    for position in range(LANES if rest else 0):
         lane = machine.lane_order[position]
-        if not lanes >> lane & 1:
-            continue
-        address = addresses[lane]
-        place = first_place + address - start
-        value = Bytes(data + lane * size)
-        to = shared + place
-        writer = warp.number * LANES + lane
-        author = warp.copies_for if warp.copies_for else writer
-        if not is_inside(address - start, extent, size):
-            to = write_shared_from(thread_at(warp, lane), address, access, value)
+        if rest >> lane & 1:
+            to = write_shared_from(thread_at(warp, lane), addresses[lane], access, Bytes(data + lane * size))
             lanes &= ~((to == machine.stray) << lane)
-        elif segment.is_watched and not is_plain_write(warp, writer, place, access, stamp | author, size):
-            watch_write(thread_at(warp, lane), block, place, address, access, value)
-        if not access & READS:
-            copy(to, value.address, size)
+            if not access & READS:
+                copy(to, data + lane * size, size)
     return lanes
+
+
+@inline
+def find_places(warp: Warp, lanes: int, addresses: Words, access: int) -> int:
+    """Returns the lanes that lie in the first one's variable, and puts where that is in the block in `places`."""
+    machine = warp.machine
+    first = addresses[lowest_bit(lanes)]
+    segment = find_segment(machine, first, access)
+    if not segment.address or segment.is_watched != machine.watch_shared:
+        return 0
+    if machine.is_compact and first >> RANK_SHIFT != warp.block.rank:
+        return 0
+    start = first - offset_in(segment, first)
+    size = access & SIZE_MASK
+    return lanes & words_within(addresses.address, start, segment.size, size, segment.offset, machine.places.address)

@@ -39,6 +39,9 @@ ORDERINGS = {
     "another thread's copy": 'COPY(s + t, y + t); PTX("cp.async.wait_all;"); [[__syncthreads();]] y[t] = s[63 - t];',
     "a copy over a read": FILL
     + 'int v = s[63 - t]; [[__syncthreads();]] COPY(s + t, y + t); PTX("cp.async.wait_all;"); y[t] = v;',
+    "a copy over another": "COPY(s + t, y + t); COMMIT; [[WAIT(0);]] y[t] = t; COPY(s + t, y + t); COMMIT; WAIT(0);",
+    "a copy over another lane's": "y[t] = t; if (t == 2) COPY(s, y + 2); COMMIT; __syncwarp();"
+    "[[WAIT(0); __syncwarp();]] if (t == 3) COPY(s, y + 3); COMMIT; __syncwarp(); WAIT(0);",
     "a named barrier": 's[t] = t; if (t < 32) PTX("bar.sync 1, 32;"); [[PTX("bar.sync 2, 64;");]] y[t] = s[t ^ 32];',
     "a flag": FILL + "volatile int* flag = s; if (t == 0) { s[1] = 7; [[__threadfence_block();]] *flag = 1; }"
     "if (t == 32) { while (!*flag) {} __threadfence_block(); y[0] = s[1]; }",
