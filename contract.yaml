@@ -794,7 +794,7 @@ sets:
         chunks: {along: queries, context: context}
         shapes:
           - {<<: &small-heads {kv_heads: 2, group: 3, d: 32, tile: 32, split: 64}, rows: 3, queries: 23, context: 140}
-        dims:
+        dims: &prefill-dims
           queries: {}
           context: {tile: 32}
           group: {max: 8} # a sequence's rows then fill three blocks
@@ -824,6 +824,8 @@ sets:
           <<: *bf16-cache
           sinks: &sinks f32[kv_heads * group]
         scratch: *split-results
+        dims: {<<: *prefill-dims, rows: {max: 64}} # large batches are slow to emulate, and the two above try them
+        over_cap: null
         served:
           - {kv_heads: 8, group: 8, d: 64, tile: 32, split: 256, rows: 3, queries: 200, context: 1200} # gpt-oss-20b
       fp8-windowed:
