@@ -3,6 +3,7 @@
 import itertools
 import math
 from collections.abc import Hashable, Iterator, Sequence
+from contextlib import suppress
 from functools import partial
 from operator import itemgetter, methodcaller
 from typing import Any, NamedTuple
@@ -231,10 +232,17 @@ def _even_runs(counts: np.ndarray, first: int, end: int) -> Iterator[slice]:
 
 def _routed_bounds(x: Bounds, w: Lazy, plan: _Plan) -> Bounds:
     xp = w.xp if w.xp is not np else x.xp
+    if (room := room_factor_of(xp)) > 1:
+        with suppress(MemoryError):  # a piece of a view may need a larger piece of the weights behind it
+            return _routed_in_pieces(x, w, plan, xp, room * piece_size(xp))
+    return _routed_in_pieces(x, w, plan, xp, piece_size(xp))
+
+
+def _routed_in_pieces(x: Bounds, w: Lazy, plan: _Plan, xp: Any, piece: int) -> Bounds:
     _, n, k = w.shape
     require_room(plan.shape, xp)
     left, rows = prepare(x.to(xp))
-    stacks = _Stacks(plan, batch=max(1, piece_size(xp) * room_factor_of(xp) // max(n * k, 1)))
+    stacks = _Stacks(plan, batch=max(1, piece // max(n * k, 1)))
     sources = moved(stacks.sources, xp)
     stacked: list[Array] = [xp.zeros((len(sources), n)), xp.zeros((len(sources), n)), 0.0]
     # One line for each expert in use, and a last one of zeros for id -1.

@@ -166,7 +166,9 @@ def test_slices_keep_their_fields():
 
 @pytest.mark.parametrize("name", ["nvfp4", "fp8_block"])
 @pytest.mark.parametrize("formula", LARGE)
-def test_large_weights_are_never_decoded_whole(name, formula, request):
+@pytest.mark.parametrize("room", [1, 4])
+def test_large_weights_are_never_decoded_whole(name, formula, room, request, monkeypatch):
+    monkeypatch.setattr("contract.numerics.interval.products.room_factor_of", lambda xp: room)
     x, w = draw("bf16", (9, 128), "dense"), draw(name, (40, 8, 128), "dense", 1)
     ids = rng().integers(0, 40, (9, 3))
     whole = ends(LARGE[formula](as_interval(x), as_interval(w), ids))
