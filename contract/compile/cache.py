@@ -60,12 +60,12 @@ def trim_cache() -> None:
     if folder is None:
         return
     with contextlib.suppress(OSError):
-        ours = [*folder.glob("*.compiled"), *folder.glob("*.partial")]
+        ours = [entry for entry in os.scandir(folder) if entry.name.endswith((".compiled", ".partial"))]
         total = 0
-        for status, file in sorted(((file.stat(), file) for file in ours), key=lambda pair: -pair[0].st_mtime):
-            total += status.st_size
+        for entry in sorted(ours, key=lambda entry: -entry.stat().st_mtime):
+            total += entry.stat().st_size
             if total > MAX_CACHE_BYTES:
-                file.unlink()
+                Path(entry).unlink()
 
 
 def _checksum(body: bytes) -> bytes:

@@ -1,7 +1,7 @@
 """Decides whom each read of a process concerns.
 
 Kernels share a worker, and a Python file may keep what it has read for the next kernel that calls it. So a read counts
-for the running kernel and for each of the user's files on the stack. Where a library or the compile cache may keep it,
+for the running kernel and for each of the user's files on the stack. Where a library or an earlier build may keep it,
 it counts for everyone.
 """
 
