@@ -24,41 +24,64 @@ class _Thread(threading.local):
     is_in_a_hook = False
 
 
-def install_hooks(tracker: "Tracker") -> Callable[..., None]:
-    """Returns a function that calls one of the tracker's methods as a hook would."""
-    thread = _Thread()
-
-    def tell(method: Callable[..., None], *arguments: Any) -> None:
-        """The tracker's own reads do not count, and its errors must not reach the code that it watches."""
-        if tracker.log and not thread.is_in_a_hook:
-            thread.is_in_a_hook = True
-            try:
-                method(*arguments)
-            except Exception as error:
-                tracker.note_for_the_job(Dependency(Kind.UNSEEN, f"following its reads failed with {error!r}"))
-            finally:
-                thread.is_in_a_hook = False
-
-    _audit(tracker, tell)
-    _wrap_imports(tracker, tell)
-    _wrap_lookups(tracker, tell)
-    return tell
+_thread = _Thread()
 
 
-def _audit(tracker: "Tracker", tell: Callable[..., None]) -> None:
+def tell(method: Any, *arguments: Any) -> None:
+    """Calls a tracker's method. Its own reads do not count, and its errors must not reach the code that it follows."""
+    tracker: Tracker = method.__self__
+    if tracker.log and not _thread.is_in_a_hook:
+        _thread.is_in_a_hook = True
+        try:
+            method(*arguments)
+        except Exception as error:
+            tracker.note_for_the_job(Dependency(Kind.UNSEEN, f"following its reads failed with {error!r}"))
+        finally:
+            _thread.is_in_a_hook = False
+
+
+@functools.cache
+def follow_files(tracker: "Tracker") -> None:
+    _audit({"open": tracker.opening, "os.listdir": tracker.listing, "os.scandir": tracker.listing})
+    own_stat = os.stat
+
+    @functools.wraps(own_stat)
+    def stat(path: Any, **options: Any) -> os.stat_result:
+        """It raises no audit event."""
+        if options.get("dir_fd") is None:
+            tell(tracker.looking_for, path)
+        return own_stat(path, **options)
+
+    for functions in (os.supports_fd, os.supports_dir_fd, os.supports_follow_symlinks):
+        functions.add(stat)
+    os.stat = stat  # type: ignore[assignment]
+
+
+@functools.cache
+def follow_code(tracker: "Tracker") -> None:
+    """All else that the user's code can depend on."""
     methods: dict[str, Callable[..., None]] = {
-        "open": tracker.opening,
         "import": tracker.loading_module,
         "ctypes.dlopen": tracker.loading_library,
         "sqlite3.connect": tracker.loading_library,
-        "os.rename": lambda source, target, *_: tracker.opening(target, None, os.O_WRONLY),
+        "os.rename": tracker.renaming,
         "kernelgate.headers": tracker.compiled_with,
         "socket.connect": tracker.connecting,
-        **dict.fromkeys(("os.listdir", "os.scandir"), tracker.listing),
-        **dict.fromkeys(("tempfile.mkdtemp", "tempfile.mkstemp"), tracker.temporary.add),
+        **dict.fromkeys(("tempfile.mkdtemp", "tempfile.mkstemp"), tracker.making_temporary),
         **dict.fromkeys(("subprocess.Popen", "os.posix_spawn", "os.system", "os.fork"), tracker.starting),
     }
+    _audit(methods)
+    _wrap_imports(tracker)
+    own_variable = type(os.environ).__getitem__
 
+    def variable(environment: Any, name: Any) -> Any:
+        tell(tracker.reading_variable, name, sys._getframe().f_back)
+        return own_variable(environment, name)
+
+    type(os.environ).__getitem__ = variable  # type: ignore[method-assign, assignment]
+
+
+def _audit(methods: dict[str, Callable[..., None]]) -> None:
     def hook(event: str, arguments: tuple) -> None:
         if event in methods:
             tell(methods[event], *arguments)
@@ -66,7 +89,7 @@ def _audit(tracker: "Tracker", tell: Callable[..., None]) -> None:
     sys.addaudithook(hook)
 
 
-def _wrap_imports(tracker: "Tracker", tell: Callable[..., None]) -> None:
+def _wrap_imports(tracker: "Tracker") -> None:
     """A module that another kernel has imported already raises no audit event."""
     own_import, own_import_module, own_code = builtins.__import__, importlib.import_module, SourceFileLoader.get_code
 
@@ -103,22 +126,3 @@ def _has_old_bytecode(source: str) -> bool:
     with contextlib.suppress(OSError):
         return Path(importlib.util.cache_from_source(source)).stat().st_mtime_ns <= Path(source).stat().st_ctime_ns
     return False
-
-
-def _wrap_lookups(tracker: "Tracker", tell: Callable[..., None]) -> None:
-    """Neither raises an audit event."""
-    own_stat, own_variable = os.stat, type(os.environ).__getitem__
-
-    @functools.wraps(own_stat)
-    def stat(path: Any, **options: Any) -> os.stat_result:
-        if options.get("dir_fd") is None:
-            tell(tracker.looking_for, path)
-        return own_stat(path, **options)
-
-    def variable(environment: Any, name: Any) -> Any:
-        tell(tracker.reading_variable, name, sys._getframe().f_back)
-        return own_variable(environment, name)
-
-    for functions in (os.supports_fd, os.supports_dir_fd, os.supports_follow_symlinks):
-        functions.add(stat)
-    os.stat, type(os.environ).__getitem__ = stat, variable  # type: ignore[method-assign, assignment]

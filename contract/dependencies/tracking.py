@@ -12,14 +12,14 @@ import os
 import re
 import shutil
 import sys
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from types import FrameType, ModuleType
 from typing import Any, NamedTuple
 
 from contract.dependencies.caches import is_compiled
 from contract.dependencies.callers import Author, Callers, author_of, callers_of
-from contract.dependencies.hooks import install_hooks
+from contract.dependencies.hooks import follow_code, follow_files, tell
 from contract.dependencies.log import EVERYONE, LOADING, LogWriter
 from contract.dependencies.states import Dependency, Kind, is_installed, state_of
 from contract.spec.paths import PACKAGE
@@ -46,15 +46,19 @@ def tracking(account: Account | None) -> Iterator[None]:
     if account is None:
         yield
         return
-    tracker, tell = _tracker()
+    tracker = _tracker()
+    follow_files(tracker)
+    if not account.is_the_checkers:
+        follow_code(tracker)
     tracker.log = None  # its own write is no read to follow
     tracker.begin(account, sys._getframe(2))
     try:
         yield
     finally:
-        tell(tracker.note_loaded_code)
-        if account.is_the_checkers:  # a worker's threads may read on after a job
+        if account.is_the_checkers:
             tracker.log = tracker.account = None
+        else:
+            tell(tracker.note_loaded_code)  # and it goes on following, since a thread may outlive its job
 
 
 def loading(log: Path) -> contextlib.AbstractContextManager[None]:
@@ -63,20 +67,19 @@ def loading(log: Path) -> contextlib.AbstractContextManager[None]:
 
 def current_account() -> Account | None:
     """For a process that does a part of this one's work."""
-    return _tracker()[0].account if _tracker.cache_info().currsize else None
+    return _tracker().account
 
 
 @functools.cache
-def _tracker() -> tuple["Tracker", Callable[..., None]]:
-    tracker = Tracker()
-    return tracker, install_hooks(tracker)
+def _tracker() -> "Tracker":
+    return Tracker()
 
 
 class Tracker:
     def __init__(self) -> None:
         self.account: Account | None = None
         self.log: LogWriter | None = None
-        self.temporary: set[Any] = set()
+        self._temporary: set[Any] = set()
         self._last_log: Path | None = None
         self._noted: set[tuple[str, Dependency]] = set()
         self._files: set[str] = set()
@@ -93,8 +96,8 @@ class Tracker:
         self.account, self.log = account, log
 
     def opening(self, path: Any, mode: str | None, flags: int) -> None:
-        file = self._absolute(path)
-        if file is None or "/__pycache__/" in file or file.startswith(f"{PACKAGE}/") or is_compiled(file):
+        file = None if "/__pycache__/" in str(path) else self._absolute(path)
+        if file is None or file.startswith(f"{PACKAGE}/") or is_compiled(file):
             return
         if flags & os.O_ACCMODE != os.O_RDONLY:
             self._note([self._owner], Dependency(Kind.WRITTEN, file))
@@ -103,6 +106,12 @@ class Tracker:
                 self._note([EVERYONE], Dependency(Kind.FILE, file))
             elif mode or not self._callers().came_through("shutil.py"):  # `rmtree` opens folders by relative names
                 self._note(self._owners(), Dependency(Kind.FILE, file))
+
+    def renaming(self, source: Any, target: Any, *_: Any) -> None:
+        self.opening(target, None, os.O_WRONLY)
+
+    def making_temporary(self, path: Any) -> None:
+        self._temporary.add(path)
 
     def compiled_with(self, headers: Iterable[str]) -> None:
         for header in headers:
@@ -194,7 +203,7 @@ class Tracker:
         is_own = callers.author is Author.CHECKER or callers.own_file.startswith("cases/stored/")
         is_library = callers.author is Author.LIBRARY and not _KEEPS_NOTHING.search(callers.file)
         may_be_kept = not callers.users_files or (is_library and not callers.came_through("importlib"))
-        may_be_kept |= callers.came_through("zipimport")
+        may_be_kept |= callers.came_through("zipimport") and not callers.came_through("runpy")
         return [EVERYONE] if may_be_kept and not is_own else [self._owner, *callers.users_files]
 
     def _is_asked_for(self, callers: Callers) -> bool:
@@ -213,7 +222,7 @@ class Tracker:
         # Through a link, `..` does not cancel the name before it.
         file = os.path.realpath(text) if ".." in text else os.path.abspath(text)  # noqa: PTH100
         folder = file
-        while folder and folder not in self.temporary:
+        while folder and folder not in self._temporary:
             folder = folder[: max(folder.rfind("/"), folder.rfind("."))]  # Triton adds a suffix to a temporary name
         return None if folder or file.startswith(_NOT_FILES) else file
 

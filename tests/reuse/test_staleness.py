@@ -4,6 +4,7 @@ import io
 import json
 import os
 import shutil
+import zipfile
 from dataclasses import replace
 
 import numpy as np
@@ -41,6 +42,7 @@ REFERENCES = {
     "installed-2": reference("import bought", "bought.settings(HERE + '/settings.txt')"),
     "optional": reference("try: import faster", "except ImportError: pass"),
     "by-path": reference("import runpy", "runpy.run_path(HERE + '/script.py')"),
+    **{f"zipped-{n}": reference("import sys", "sys.path += [HERE + '/more.zip']", "import inside") for n in (1, 2)},
     "probes": reference("os.path.exists(HERE + '/override.txt')"),
     "globs": reference("import glob", "glob.glob(HERE + '/data/*.txt')"),
     "variable": reference("os.environ.get('SCALE_MODE')"),
@@ -99,6 +101,8 @@ def project(tmp_path_factory):
         np.save(folder / name, ONES)
     safetensors.numpy.save_file({"w": ONES}, folder / "m-1.safetensors")
     shutil.copy(np.fft._pocketfft_umath.__file__, folder / "native.so")
+    with zipfile.ZipFile(folder / "more.zip", "w") as archive:
+        archive.writestr("inside.py", "")
     with pytest.MonkeyPatch.context() as patch:
         patch.syspath_prepend(folder / "env/site-packages")
         report = checked(folder, is_wanted=False)
@@ -139,6 +143,7 @@ def project(tmp_path_factory):
         ("override.txt", "", {"probes"}),
         ("data/b.txt", "", {"globs"}),
         ("settings.txt", "more", EVERY),
+        ("more.zip", "", EVERY),
         ("faster.py", "", EVERY),
         ("far.py", "# found before vendor/far.py", EVERY),
         ("bought.py", "# found before the installed one", EVERY),
