@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from functools import cached_property
 
 from ..results import Unsupported
 
@@ -116,12 +117,17 @@ class Instruction:
         return self.name not in _NO_RESULT or "red" in self.modifiers
 
     def written(self) -> list[Register]:
-        return list(registers_in(self.operands[0])) if self.has_result else []
+        return self._registers[0]
 
     def read(self) -> list[Register]:
-        updates = self.name == "wgmma"  # it adds to its result in place
-        sources = (*self.operands[self.has_result and not updates :], self.guard)
-        return [register for operand in sources for register in registers_in(operand)]
+        return self._registers[1]
+
+    @cached_property
+    def _registers(self) -> tuple[list[Register], list[Register]]:
+        has_result, updates = self.has_result, self.name == "wgmma"  # it adds to its result in place
+        sources = (*self.operands[has_result and not updates :], self.guard)
+        written = list(registers_in(self.operands[0])) if has_result else []
+        return written, [register for operand in sources for register in registers_in(operand)]
 
     def unsupported(self, reason: str = "") -> Unsupported:
         because = f": {reason}" if reason else ""
