@@ -1,9 +1,9 @@
 """The buffers of one run: where each tensor lies in them, and how they are made, inspected and read back."""
 
+import functools
 import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -22,7 +22,7 @@ from contract.devices.device import (
     host_buffers,
 )
 from contract.devices.failures import Diagnostic
-from contract.numerics import Encoded
+from contract.numerics import Encoded, Format
 from contract.numerics.arrays import Array, on_device, to_host
 from contract.spec.model import Kernel
 from contract.spec.tensors import Tensor, buffer_name
@@ -65,6 +65,8 @@ def placements_of(
     kernel: Kernel, tensor: Tensor, values: Mapping[str, Any], arrangement: Placing | None
 ) -> dict[str, Placement]:
     """By part."""
+    if arrangement is None:
+        return _dense_placements(tensor.name, tensor.format, tensor.shape(values))
     layout, placements = kernel.layout.get(tensor.name), {}
     for name, part in tensor.format.layout(tensor.shape(values)).items():
         item = part.dtype.itemsize
@@ -84,6 +86,13 @@ def placements_of(
             host = layout.overlaps
         placements[name] = Placement(host, math.prod(part.shape[:-1]), width, stride, lead)
     return placements
+
+
+@functools.lru_cache(maxsize=4096)
+def _dense_placements(tensor: str, format: Format, shape: tuple[int, ...]) -> dict[str, Placement]:
+    parts = format.layout(shape)
+    widths = {name: part.shape[-1] * part.dtype.itemsize for name, part in parts.items()}
+    return {name: Placement(tensor, math.prod(parts[name].shape[:-1]), width, width) for name, width in widths.items()}
 
 
 def stride_values(kernel: Kernel, values: Mapping[str, Any], arrangement: Placing | None) -> dict[str, int]:
@@ -166,7 +175,7 @@ class Memory:
             if not place.is_dense:
                 content = place.padded(content, self._guard)
             requests[buffer_name(name, part)] = BufferRequest(content, place.size, self._is_read_only(name))
-        make = partial(gpu.buffers, large=large) if gpu else host_buffers
+        make = functools.partial(gpu.buffers, large=large) if gpu else host_buffers
         made |= zip(requests, make(list(requests.values()), self._guard), strict=True)
         self.buffers = {name: made[name] for name in buffer_sizes(self._placements)}
 

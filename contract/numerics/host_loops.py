@@ -1,6 +1,7 @@
 """Compiles a fused rule that has become hot into one loop for the host. NumPy makes a pass for every operation.
 
-Only exactly rounded operations are compiled, so a loop gives NumPy's values. Any other rule stays with NumPy.
+Only exactly rounded operations are compiled, so a loop gives NumPy's values. A function such as exp is left to NumPy,
+between a loop that works out its argument and one that takes its result.
 """
 
 import ctypes
@@ -29,6 +30,7 @@ _COMPARISONS = {
     "less": "olt", "less_equal": "ole", "greater": "ogt", "greater_equal": "oge", "equal": "oeq", "not_equal": "une",
 }  # fmt: skip
 _INTRINSICS = {"absolute": "fabs", "rint": "rint", "floor": "floor", "ceil": "ceil", "trunc": "trunc", "sqrt": "sqrt"}
+_LEFT_TO_NUMPY = ("exp", "exp2", "expm1", "log", "log1p", "tanh")
 
 
 def _choice(comparison: str, tested: str) -> str:
@@ -96,14 +98,28 @@ class _NotCompiled(Exception):
     pass
 
 
-class _Loop(NamedTuple):
-    function: Callable[..., None]
+class _Loop:
+    """Works out these symbols of a traced rule. It takes the rule's arguments, and then the `given` symbols."""
+
+    def __init__(self, kinds: Kinds, given: Sequence[Any], results: Sequence[Any]) -> None:
+        kinds = (*kinds, *[(_FLOAT, True)] * len(given))
+        self._library = _compiler().load(_Writer(kinds, given).function(results))  # the code is unloaded with it
+        types = [ctypes.py_object if is_array else ctypes.c_double for _, is_array in kinds]
+        signature = ctypes.CFUNCTYPE(None, ctypes.c_int64, *types, *[ctypes.py_object] * len(results))
+        self._function, self._dtypes = signature(self._library["loop"]), [result.dtype for result in results]
+
+    def __call__(self, operands: Sequence[Any], shape: tuple[int, ...]) -> list[np.ndarray]:
+        results = [np.empty(shape, dtype) for dtype in self._dtypes]
+        self._function(results[0].size, *operands, *results)
+        return results
+
+
+class _CompiledRule(NamedTuple):
     arrays: frozenset[int]
     """The places of those among the arguments."""
-    dtypes: list[np.dtype]
+    functions: list[tuple[_Loop, np.ufunc]]
+    last: _Loop
     is_tuple: bool
-    library: object
-    """The code is unloaded with it."""
 
 
 def keep_code_in(cache: Cache) -> None:
@@ -118,7 +134,7 @@ class HostLoops:
     def __init__(self, trace: Tracer) -> None:
         self._trace = trace
         self._work: Counter[Kinds] = Counter()
-        self._loops: dict[Kinds, _Loop | None] = {}
+        self._loops: dict[Kinds, _CompiledRule | None] = {}
 
     def run(self, args: Sequence[Any]) -> Any:
         """What the rule returns, or None if NumPy is to work that out."""
@@ -131,11 +147,14 @@ class HostLoops:
         if 0 in shape:
             return None
         operands = [_dense(arg, shape) if slot in loop.arrays else float(arg) for slot, arg in enumerate(args)]
-        results = [np.empty(shape, dtype) for dtype in loop.dtypes]
-        loop.function(results[0].size, *operands, *results)
+        for before, function in loop.functions:
+            (values,) = before(operands, shape)
+            with np.errstate(all="ignore"):
+                operands.append(function(values, out=values))
+        results = loop.last(operands, shape)
         return tuple(results) if loop.is_tuple else results[0]
 
-    def _compiled_if_hot(self, kinds: Kinds, args: Sequence[Any]) -> _Loop | None:
+    def _compiled_if_hot(self, kinds: Kinds, args: Sequence[Any]) -> _CompiledRule | None:
         if kinds not in self._loops:
             self._work[kinds] += CALL_ELEMENTS + max([getattr(arg, "size", 0) for arg in args])
             if self._work[kinds] >= HOT_ELEMENTS:
@@ -151,27 +170,42 @@ def _dense(array: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
     return copy
 
 
-def _compiled(trace: Tracer, kinds: Kinds) -> _Loop | None:
+def _compiled(trace: Tracer, kinds: Kinds) -> _CompiledRule | None:
     if not all(kind and kind[0] in _TYPES for kind in kinds) or not any(is_array for _, is_array in kinds):
         return None
     lines, results, is_tuple = trace([dtype for dtype, _ in kinds])
     if len(lines) - len(kinds) < FEWEST_OPERATIONS:
         return None
+    calls: dict[str, Any] = {}
+    _find_calls(results, calls, set())
+    given = list(calls.values())
     try:
-        library = _compiler().load(_Writer(kinds).function(results))
+        functions = [
+            (_Loop(kinds, given[:at], call.operands), getattr(np, call.operation)) for at, call in enumerate(given)
+        ]
+        last = _Loop(kinds, given, results)
     except _NotCompiled:
         return None
-    types = [ctypes.py_object if is_array else ctypes.c_double for _, is_array in kinds]
-    signature = ctypes.CFUNCTYPE(None, ctypes.c_int64, *types, *[ctypes.py_object] * len(results))
     arrays = frozenset(slot for slot, (_, is_array) in enumerate(kinds) if is_array)
-    return _Loop(signature(library["loop"]), arrays, [result.dtype for result in results], is_tuple, library)
+    return _CompiledRule(arrays, functions, last, is_tuple)
+
+
+def _find_calls(symbols: Sequence[Any], calls: dict[str, Any], seen: set[str]) -> None:
+    """Of the functions that are left to NumPy, each after those that its argument needs."""
+    for symbol in symbols:
+        if hasattr(symbol, "operation") and symbol.name not in seen:
+            seen.add(symbol.name)
+            _find_calls(symbol.operands, calls, seen)
+            if symbol.operation in _LEFT_TO_NUMPY and symbol.dtype == symbol.operands[0].dtype == _FLOAT:
+                calls[symbol.name] = symbol
 
 
 class _Writer:
     """Writes the LLVM IR of a traced rule."""
 
-    def __init__(self, kinds: Kinds) -> None:
+    def __init__(self, kinds: Kinds, given: Sequence[Any]) -> None:
         self._kinds, self._lines, self._written = kinds, list[str](), set[str]()
+        self._slots = {symbol.name: slot for slot, symbol in enumerate(given, len(kinds) - len(given))}
 
     def function(self, results: Sequence[Any]) -> str:
         parameters = [f"{'ptr' if is_array else 'double'} %in{slot}" for slot, (_, is_array) in enumerate(self._kinds)]
@@ -208,8 +242,8 @@ class _Writer:
 
     def _definition(self, symbol: Any, name: str) -> str:
         operation, operands = symbol.operation, symbol.operands
-        if operation == "argument":
-            return self._argument(operands[0], name)
+        if operation == "argument" or symbol.name in self._slots:
+            return self._argument(operands[0] if operation == "argument" else self._slots[symbol.name], name)
         if operation == "where":
             first, second = (f"{_TYPES[symbol.dtype]} {self._value(each, symbol.dtype)}" for each in operands[1:])
             return f"{name} = select i1 {self._value(operands[0], _BOOL)}, {first}, {second}"

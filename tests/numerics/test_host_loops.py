@@ -49,10 +49,14 @@ def test_each_operation_on_odd_values_in_any_layout(loops_run):
     assert len(loops_run) == 2
 
 
-def test_a_rule_with_an_inexact_function_stays_with_numpy(loops_run):
-    values = rng().normal(size=100)
-    np.testing.assert_array_equal(fused(lambda x: np.exp(x * 2) + x - 1)(values), np.exp(values * 2) + values - 1)
-    assert not loops_run
+def test_inexact_functions_are_numpys_own(loops_run):
+    values = np.concatenate([ODD, rng().normal(size=100)])
+    fused(lambda x, y: (np.log(np.exp(x * 2) + x) - np.tanh(y), np.exp(x)))(values, 0.3)
+    assert len(loops_run) == 1
+    np.testing.assert_array_equal(
+        fused(lambda x: np.cos(x * 2) + x - 1)(values[-9:]), np.cos(values[-9:] * 2) + values[-9:] - 1
+    )
+    assert len(loops_run) == 1
 
 
 def test_the_rules_of_whole_formulas(loops_run):

@@ -36,7 +36,8 @@ def _is_negative(hi: Array) -> Array:
 @fused
 def _widened(lo: Array, hi: Array, loss: float, growth: float, least: float) -> tuple[Array, Array]:
     # The relative error of the logarithm is an absolute one in the exponent.
-    lo_loss, hi_loss = (loss + growth * np.minimum(abs(np.log(abs(end))), 200.0) for end in (lo, hi))
+    sizes = (np.maximum(abs(end), 1e-100) for end in (lo, hi))  # past the cap anyway, and log(0) is slow
+    lo_loss, hi_loss = (loss + growth * np.minimum(abs(np.log(size)), 200.0) for size in sizes)
     return flushed(down(lo, lo_loss), up(hi, hi_loss), least)
 
 
