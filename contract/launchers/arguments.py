@@ -189,8 +189,11 @@ def described(parameter: Parameter) -> str:
 
 
 def pack(value: Any, parameter: Parameter, address_of: AddressOf) -> bytes:
+    # The usual arguments go first, since a run packs about a million.
     if type(value) is int and parameter.kind in ("signed", "unsigned", "bits"):
         return _integer(value, parameter)
+    if type(value) is View and parameter.kind == "pointer":
+        return address_of(value).to_bytes(8, "little")
     if isinstance(value, Parts):
         raise WrongArguments(f"and `{value.name}` is several buffers; pass {_each_part(value)}")
     if value is None or isinstance(value, View):

@@ -4,7 +4,7 @@ import contextlib
 import itertools
 import zlib
 from collections.abc import Sequence
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
 
 from contract.cases.case import Placing
 from contract.compile.code import Code, describe_code
@@ -188,7 +188,8 @@ class DeclaredLauncher(Launcher):
         """Those of `setup`, and those of `launch`. A launcher's `Refused` passes through."""
         kernel = self.kernel
         offered = self.scalars(values, arrangement) | self._views.at(values, arrangement)
-        return self._launches(kernel.setup, self.for_setup(offered), arch), self._launches(kernel.launch, offered, arch)
+        setup = self._launches(kernel.setup, self.for_setup(offered), arch) if kernel.setup else []
+        return setup, self._launches(kernel.launch, offered, arch)
 
     def _launches(self, steps: Steps, offered: Values, arch: str) -> list[PlannedLaunch]:
         if not isinstance(steps, Function):
@@ -206,7 +207,12 @@ class DeclaredLauncher(Launcher):
 
 def _some_address(view: View) -> int:
     """Aligned as a real one is, and the same in every dry run."""
-    return (1 << 62) + (zlib.crc32(view.buffer.encode()) % (1 << 20) << 42) + view.offset
+    return _some_start(view.buffer) + view.offset
+
+
+@cache
+def _some_start(buffer: str) -> int:
+    return (1 << 62) + (zlib.crc32(buffer.encode()) % (1 << 20) << 42)
 
 
 def _evaluated(spec: LaunchSpec, offered: Values) -> PlannedLaunch:

@@ -84,6 +84,8 @@ class Module:
 
 
 def triple(sizes: Any) -> Triple:
+    if type(sizes) is int:
+        return sizes, 1, 1
     given = [operator.index(size) for size in (sizes if isinstance(sizes, tuple | list) else [sizes])]
     if not 1 <= len(given) <= 3:
         raise ValueError(f"a grid, a block or a cluster takes one to three sizes, not {len(given)}")
