@@ -62,15 +62,18 @@ sets:
         same_as: nvfp4-decode
         params: {form: prompt, epilogue: Linear<bf16>}
         scratch: *items-of-128
-      fp8-prompt:
-        like: nvfp4-prompt
-        same_as: null
+      fp8-decode:
+        like: nvfp4-decode
         source: ../../kernels/fp8_experts.cu
         launch: ../../kernels/experts.py:fp8
         inputs:
           x: bf16[rows, k]
           w: fp8_block[experts, n, k]
           ids: *ids
+      fp8-prompt:
+        like: fp8-decode
+        params: {form: prompt, epilogue: Linear<bf16>}
+        scratch: *items-of-128
       bf16-decode:
         like: nvfp4-decode
         source: ../../kernels/bf16_experts.cu
