@@ -144,7 +144,7 @@ sets:
         of: down-f32-decode
         expect: repeat
         replace:
-          "if (tile * kQuads < count)": "if (tile * kQuads < count && chunk == blockIdx.y)"
+          "panel.add_product(sums[tile], x": "if (chunk == blockIdx.y) panel.add_product(sums[tile], x"
           "out[line] = Epilogue::apply(upper);": "atomicAdd(&out[line], upper);"
           "out[line + lines()] = Epilogue::apply(lower);": "atomicAdd(&out[line + lines()], lower);"
         outputs:
@@ -159,8 +159,8 @@ sets:
             args: ids, spans, items, item_count, rows * slots, experts, 0, 3
           - &down-f32-decode
             entry: multiply_items<Decode, Linear<float>>
-            grid: rows * slots * cdiv(n, 16), k // 64
-            block: 32
+            grid: rows * slots * cdiv(n, 64), k // 64
+            block: 128
             args: w.codes, w.scales, w.tensor_scale, x, y, items, item_count, n, k, 1, skip
       stage-refilled-with-no-barrier:
         of: down-f32-prompt
@@ -197,8 +197,9 @@ sets:
         of: down-f32-decode
         expect: permute
         replace:
-          "if (chunk >= chunks) break;": "if (chunk >= chunks) ring[i] = {};"
-          "kChunksAhead = 2": "kChunksAhead = 4"
+          "if (chunk >= chunks) break;": ""
+          "if (i < chunks_left)": "if (chunks_left > 0)"
+          "= load_with_line(row.scales);": "= load_with_line(row.scales); else row.loaded_scales = 0;"
       prompt-sums-in-another-order:
         of: down-f32-prompt
         expect: same_as
@@ -229,10 +230,10 @@ sets:
         of: down-f32-decode
         expect: over_cap
         by: launch
-        replace: {"item_index = blockIdx.x / warps_per_item;": "item_index = blockIdx.y;"}
+        replace: {"item_index = blockIdx.x / blocks_per_item;": "item_index = blockIdx.y;"}
         launch:
           - *plan-in-one-block
-          - {<<: *down-f32-decode, grid: "cdiv(n, 16), rows * slots"}
+          - {<<: *down-f32-decode, grid: "cdiv(n, 64), rows * slots"}
       output-offset-in-32-bits:
         of: down-bf16-decode
         expect: wide
@@ -243,7 +244,7 @@ sets:
         expect: limits
         launch:
           - *plan-in-one-block
-          - {<<: *down-f32-decode, grid: "rows * slots * cdiv(n, 16)", shared: 128 * 1024}
+          - {<<: *down-f32-decode, grid: "rows * slots * cdiv(n, 64)", shared: 128 * 1024}
 
   bf16-experts:
     kernels:
@@ -1044,18 +1045,19 @@ sets:
 
 # Mutants that are no bugs, for `kernelgate mutate`.
 equivalent:
-  - file: kernels/decode_form.cuh
+  - file: kernels/bf16_experts.cu
     reason: how far ahead the loads run changes only the speed
-    replace: {"kChunksAhead = 2": ["kChunksAhead = 1", "kChunksAhead = 3"]}
+    replace: {"kChunksAhead = 2": "kChunksAhead = 1"}
   - file: kernels/decode_form.cuh
     reason: the extra pass of the loop is stopped by the test inside it
     replace:
       "first < chunks": "first <= chunks"
-      "tile < kTiles; ++tile)\n          if": "tile <= kTiles; ++tile) if"
-      "tile < kTiles; ++tile) {": "tile <= kTiles; ++tile) {"
+      "tile < kTiles; ++tile) {\n#pragma": "tile <= kTiles; ++tile) {\n#pragma"
   - file: kernels/decode_form.cuh
     reason: &idle-work the test only saves work, whose sums are never stored
-    replace: {"tile * kQuads < count": ["tile * kQuads <= count", "true"]}
+    replace:
+      "item.count <= kQuads": ["item.count < kQuads", "false"]
+      "(line) >= matmul.lines()": "(line) > matmul.lines()"
   - file: kernels/prompt_form.cuh
     reason: *idle-work
     replace:
@@ -1082,9 +1084,12 @@ equivalent:
   - file: kernels/prompt_form.cuh
     reason: how far ahead the tiles are loaded changes only the speed
     replace: {"kTilesAtOnce = 2": ["kTilesAtOnce = 1", "kTilesAtOnce = 3"]}
-  - file: kernels/routed_matmul.cuh
-    reason: it only steers the compiler's use of registers
+  - file: kernels/prompt_form.cuh
+    reason: &registers it only steers the compiler's use of registers
     replace: {"kLeastBlocks = 1": ["kLeastBlocks = 0", "kLeastBlocks = 2"]}
+  - file: kernels/decode_form.cuh
+    reason: *registers
+    replace: {"kLeastBlocks = 4": ["kLeastBlocks = 3", "kLeastBlocks = 5"]}
   - file: kernels/routed_matmul.cuh
     sets: [bf16-experts]
     reason: with no gate and an even height, an extra line is a row of the lower half, and stores the same bytes

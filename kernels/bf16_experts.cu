@@ -9,6 +9,7 @@ struct PackedBf16 {
   static constexpr bool kScalesEachChunk = false;
   static constexpr int kChunkBytes = kChunk * sizeof(bf16), kRowsTogether = kQuads;
   static constexpr bool kHasScales = false;
+  static constexpr int kChunksAhead = 2;
 
   const LaneWords* blocks;
 
@@ -43,7 +44,7 @@ struct PackedBf16 {
 };
 
 template <class Form, class Epilogue>
-__global__ void __launch_bounds__(Form::kThreads, kLeastBlocks)
+__global__ void __launch_bounds__(Form::kThreads, Form::kLeastBlocks)
     multiply_items(const LaneWords* packed, const bf16* x, typename Epilogue::Output* __restrict__ y,
                    const Item<Form::kItemSize>* items, const int* item_count, int height, int k, int pairs_per_row,
                    int skip) {

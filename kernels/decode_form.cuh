@@ -1,57 +1,84 @@
 // The routed matmul for few tokens, where reading the weights is the whole cost.
 //
-// A block is one warp: 8 lines times an item of 16 pairs, from global memory straight to registers. Splitting k over
-// more warps would change the order of the sum, so latency is hidden by loading chunks ahead.
+// A warp takes 8 lines times an item of 16 pairs, and its weights go from global memory straight to registers.
+// Splitting k over more warps would change the order of the sum, so latency is hidden by loading chunks ahead.
+//
+// A block's warps share the activations, which are staged a round ahead. From global memory a fragment takes 8 loads,
+// each of which passes through L1 once for every pair. From shared memory it takes two ldmatrix.
 #pragma once
-#include "routed_matmul.cuh"
+#include "shared_staging.cuh"
+#include "weight_reader.cuh"
 
 struct Decode {
   static constexpr int kItemSize = 16;
-  static constexpr int kThreads = kWarpSize;
-  static constexpr int kTiles = kItemSize / kQuads;
-  static constexpr int kChunksAhead = 2;  // more takes registers, and so leaves room for fewer warps
+  static constexpr int kThreads = kItemSize * StagedRow::kPieces;
+  static constexpr int kBlockLines = kThreads / kQuadSize;
+  static constexpr int kLeastBlocks = 4;  // so up to 128 registers a thread; with 96, bf16 takes 3% longer
 
-  static __device__ Fragment load_activations(const bf16* row, int chunk) {
-    const unsigned* words = reinterpret_cast<const unsigned*>(row + chunk * kChunk);
-    Fragment x;
+  using StagedChunk = StagedRow[kItemSize];
+  using Stage = StagedChunk[kRoundChunks];
+
+  // A thread copies the same piece of every chunk of one pair. Addresses are stepped on, which costs the loop less than
+  // working them out from an index.
+  template <int kTiles>
+  struct Activations {
+    const int place = threadIdx.x / StagedRow::kPieces, piece = threadIdx.x % StagedRow::kPieces;
+    const bool has_pair;
+    const uint4* from;
+    unsigned to, fragments[kTiles];
+    int to_other_stage = sizeof(Stage);
+
+    __device__ Activations(Stage* stages, const Item<kItemSize>& item, const bf16* own_row)
+        : has_pair(place < item.count),
+          from(reinterpret_cast<const uint4*>(own_row) + piece),
+          to(shared_address(stages[0][0][place].pieces + piece)) {
 #pragma unroll
-    for (int j = 0; j < Fragment::kWords; ++j) x.words[j] = words[j * kQuadSize + lane_in_quad()];
-    return x;
-  }
+      for (int tile = 0; tile < kTiles; ++tile) {
+        const int row = tile * kQuads + lane() % kQuads;
+        fragments[tile] = fragment_address(stages[1][0][row < item.count ? row : 0]);  // no copy fills the others
+      }
+    }
 
-  template <class Matmul>
-  static __device__ void run(const Matmul& matmul, const Item<kItemSize>* items, int item_count, int skip) {
-    // Items and lines share grid x, the only axis that goes past 65,535.
-    const int warps_per_item = cdiv(matmul.lines(), kQuads);
-    const int item_index = blockIdx.x / warps_per_item;
-    if (item_index >= item_count) return;
-    const Item<kItemSize>& item = items[item_index];
-    const int expert = item.expert, count = item.count;
-    if (expert == skip) return;
-
-    const int line = blockIdx.x % warps_per_item * kQuads + quad(), chunks = matmul.shape.chunks;
-    const bf16* rows[kTiles];
+    __device__ void start_round(int chunks_left) {
+      if (!has_pair) return;
 #pragma unroll
-    for (int tile = 0; tile < kTiles; ++tile) rows[tile] = matmul.activations(item.padded_pair(tile * kQuads + quad()));
+      for (int i = 0; i < kRoundChunks; ++i, from += StagedRow::kPieces)
+        if (i < chunks_left) start_copy(to + i * sizeof(StagedChunk), from, false);
+    }
 
-    // The ring stays in registers only while every index into it is a constant, hence the unrolled inner loop.
-    typename Matmul::PackedLine ring[kChunksAhead];
+    __device__ void swap_stages() {
+      wait_for_copies();
+      __syncthreads();  // one stage is full, and no warp still reads the other
+      to += to_other_stage;
+      to_other_stage = -to_other_stage;
 #pragma unroll
-    for (int i = 0; i < kChunksAhead; ++i)
-      if (i < chunks) ring[i] = matmul.load(expert, line, i);
+      for (unsigned& address : fragments) address += to_other_stage;
+    }
+
+    __device__ Fragment take(int tile, int i) const { return load_fragment(fragments[tile] + i * sizeof(StagedChunk)); }
+  };
+
+  template <int kTiles, class Matmul>
+  static __device__ void multiply(const Matmul& matmul, const Item<kItemSize>& item, int line, Stage* stages) {
+    const int expert = item.expert, count = item.count, chunks = matmul.shape.chunks;
+    const bool is_past_matrix = same_in_warp(line) >= matmul.lines();
+    WeightReader<decltype(matmul.weights), Matmul> weights(matmul, expert, line);
+    Activations<kTiles> x(stages, item, matmul.activations(item.padded_pair(threadIdx.x / StagedRow::kPieces)));
+    x.start_round(chunks);
 
     Sums sums[kTiles] = {};
 #pragma unroll 1
-    for (int first = 0; first < chunks; first += kChunksAhead) {
+    for (int first = 0; first < chunks; first += kRoundChunks) {
+      x.swap_stages();
+      x.start_round(chunks - first - kRoundChunks);
+      if (is_past_matrix) continue;  // such a warp only helps to copy
 #pragma unroll
-      for (int i = 0; i < kChunksAhead; ++i) {
+      for (int i = 0; i < kRoundChunks; ++i) {
         const int chunk = first + i;
         if (chunk >= chunks) break;
-        const typename Matmul::Panel panel(ring[i]);
-        if (chunk + kChunksAhead < chunks) ring[i] = matmul.load(expert, line, chunk + kChunksAhead);
+        const typename Matmul::Panel panel = weights.take(chunk, i);
 #pragma unroll
-        for (int tile = 0; tile < kTiles; ++tile)
-          if (tile * kQuads < count) panel.add_product(sums[tile], load_activations(rows[tile], chunk));
+        for (int tile = 0; tile < kTiles; ++tile) panel.add_product(sums[tile], x.take(tile, i));
       }
     }
 
@@ -63,5 +90,22 @@ struct Decode {
         if (place < count) matmul.store(expert, item.pairs[place], line, sums[tile].upper[i], sums[tile].lower[i]);
       }
     }
+  }
+
+  template <class Matmul>
+  static __device__ void run(const Matmul& matmul, const Item<kItemSize>* items, int item_count, int skip) {
+    __shared__ Stage stages[2];  // one is read while the other fills
+
+    // Items and lines share grid x, the only axis that goes past 65,535.
+    const int blocks_per_item = cdiv(matmul.lines(), kBlockLines);
+    const int item_index = blockIdx.x / blocks_per_item;
+    if (item_index >= item_count) return;
+    const Item<kItemSize>& item = items[item_index];
+    if (skip == item.expert) return;
+
+    // A test inside the loop would become a predicate, and an mma that is switched off still takes its turn.
+    const int line = blockIdx.x % blocks_per_item * kBlockLines + threadIdx.x / kQuadSize;
+    if (item.count <= kQuads) multiply<1>(matmul, item, line, stages);
+    else multiply<kItemSize / kQuads>(matmul, item, line, stages);
   }
 };

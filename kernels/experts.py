@@ -24,7 +24,7 @@ class Form:
 
 
 FORMS = {
-    "decode": Form("Decode", item_size=16, threads=32, weight_rows=16),
+    "decode": Form("Decode", item_size=16, threads=128, weight_rows=64),
     "prompt": Form("Prompt", item_size=128, threads=128, weight_rows=128),
 }
 

@@ -11,6 +11,7 @@ struct Fp8Block {
   static constexpr bool kScalesEachChunk = true;
   static constexpr int kChunkBytes = kChunk, kRowsTogether = 1;
   static constexpr bool kHasScales = true;
+  static constexpr int kChunksAhead = 4;
 
   const uint4* codes;
   const float* scales;
@@ -65,7 +66,7 @@ struct Fp8Block {
 };
 
 template <class Form, class Epilogue>
-__global__ void __launch_bounds__(Form::kThreads, kLeastBlocks)
+__global__ void __launch_bounds__(Form::kThreads, Form::kLeastBlocks)
     multiply_items(const uint4* codes, const float* scales, const bf16* x, typename Epilogue::Output* __restrict__ y,
                    const Item<Form::kItemSize>* items, const int* item_count, int height, int k, int pairs_per_row,
                    int skip) {

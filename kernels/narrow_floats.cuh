@@ -23,12 +23,21 @@ __device__ inline ushort2 halves_of(unsigned pair) {
   return halves;
 }
 
+__device__ inline unsigned in_both_halves(unsigned short half) {
+  unsigned pair;
+  asm("mov.b32 %0, {%1, %1};" : "=r"(pair) : "h"(half));
+  return pair;
+}
+
+__device__ inline unsigned fma_bf16x2(unsigned pair, unsigned factors, unsigned addends) {
+  unsigned sums;
+  asm("fma.rn.bf16x2 %0, %1, %2, %3;" : "=r"(sums) : "r"(pair), "r"(factors), "r"(addends));
+  return sums;
+}
+
 // sm_80 has a packed bf16 fma but no packed multiply. Adding -0 changes no value, not even a zero's sign.
 __device__ inline unsigned multiply_bf16x2(unsigned pair, unsigned short factor) {
-  unsigned factors, product;
-  asm("mov.b32 %0, {%1, %1};" : "=r"(factors) : "h"(factor));
-  asm("fma.rn.bf16x2 %0, %1, %2, %3;" : "=r"(product) : "r"(pair), "r"(factors), "r"(0x80008000));
-  return product;
+  return fma_bf16x2(pair, in_both_halves(factor), 0x80008000);
 }
 
 // A code's exponent goes to the low end of bf16's. That is the value times 2^-120, subnormals included.

@@ -2,6 +2,7 @@
 // scale for each matrix.
 #include "decode_form.cuh"
 #include "narrow_floats.cuh"
+#include "nvfp4_reader.cuh"
 #include "prompt_form.cuh"
 #include "wgmma_form.cuh"
 
@@ -53,7 +54,7 @@ struct Nvfp4 {
 };
 
 template <class Form, class Epilogue>
-__global__ void __launch_bounds__(Form::kThreads, kLeastBlocks)
+__global__ void __launch_bounds__(Form::kThreads, Form::kLeastBlocks)
     multiply_items(const uint2* codes, const unsigned* scales, const float* tensor_scale, const bf16* x,
                    typename Epilogue::Output* __restrict__ y, const Item<Form::kItemSize>* items, const int* item_count,
                    int height, int k, int pairs_per_row, int skip) {

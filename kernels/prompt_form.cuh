@@ -11,6 +11,8 @@ struct Prompt {
   static constexpr int kItemSize = 128;
   static constexpr int kWarps = 4;
   static constexpr int kThreads = kWarps * kWarpSize;
+  // For __launch_bounds__. Without it, ptxas saves registers by moving each load down to its first use.
+  static constexpr int kLeastBlocks = 1;
   static constexpr int kStages = 2;  // one is read while the other fills
   static constexpr int kTiles = kItemSize / kQuads;
   static constexpr int kTilesAtOnce = 2;         // an mma waits for the one before on its sums, so tiles take turns

@@ -7,6 +7,7 @@
 //   Packed            what a lane loads for one chunk of one weight row
 //   load, decode      memory to Packed, and Packed to Fragment; apart, so that loads can run ahead. load adds the
 //                     chunk last, which lets the compiler work out a row's 64-bit address once
+//   kChunksAhead      how far they do in the decode form, unless the Format has a WeightReader of its own
 //   kScalesEachChunk  whether Packed has an fp32 `scale` for the chunk's sum
 //   finish            the last scaling of a whole sum
 #pragma once
@@ -33,9 +34,6 @@ struct SwiGlu {
   static constexpr bool kGated = true;
   static __device__ bf16 apply(float gate, float up) { return bf16(swiglu(round_to_bf16(gate), round_to_bf16(up))); }
 };
-
-// For __launch_bounds__. Without it, ptxas saves registers by moving each load down to its first use.
-constexpr int kLeastBlocks = 1;
 
 struct MatrixShape {
   int height, chunks;
@@ -68,6 +66,7 @@ struct RoutedMatmul {
 
     __device__ Panel(const PackedLine& line)
         : packed(line), upper(Format::decode(line.upper)), lower(Format::decode(line.lower)) {}
+    __device__ Panel(const Fragment& upper, const Fragment& lower) : upper(upper), lower(lower) {}
 
     __device__ void add_product(Sums& sums, const Fragment& x) const {
       if constexpr (Format::kScalesEachChunk) {
@@ -87,10 +86,10 @@ struct RoutedMatmul {
   }
 
   // Every lane must take part in an mma, so rows past the matrix repeat its last one. store() drops their sums.
+  __device__ int row(int line, int half) const { return min(line + half * lines(), shape.height - 1); }
+
   __device__ PackedLine load(int expert, int line, int chunk) const {
-    const int last_row = shape.height - 1;
-    return {weights.load(shape, expert, min(line, last_row), chunk),
-            weights.load(shape, expert, min(line + lines(), last_row), chunk)};
+    return {weights.load(shape, expert, row(line, 0), chunk), weights.load(shape, expert, row(line, 1), chunk)};
   }
 
   __device__ void store(int expert, int pair, int line, float upper, float lower) const {

@@ -6,12 +6,16 @@ __device__ inline unsigned shared_address(const void* pointer) { return __cvta_g
 
 // The copy passes through no register, so the thread goes on at once. `.cg` keeps it out of L1. A blank copy reads
 // nothing and writes zeros.
-__device__ inline void start_copy(uint4* to_shared, const void* from_global, bool is_blank) {
+__device__ inline void start_copy(unsigned to_shared, const void* from_global, bool is_blank) {
   asm volatile(
       "{ .reg .pred blank; setp.ne.b32 blank, %2, 0; cp.async.cg.shared.global [%0], [%1], 16, blank; }"
       :
-      : "r"(shared_address(to_shared)), "l"(from_global), "r"(int(is_blank))
+      : "r"(to_shared), "l"(from_global), "r"(int(is_blank))
       : "memory");
+}
+
+__device__ inline void start_copy(uint4* to_shared, const void* from_global, bool is_blank) {
+  start_copy(shared_address(to_shared), from_global, is_blank);
 }
 
 // The same from one of many rows, or nothing if `row` is negative. With the address worked out in here, the compiler
@@ -45,15 +49,23 @@ struct StagedRow {
   uint4 padding;
 };
 
-// Quad g gets rows[g]. Each ldmatrix fills four words, and lane 8m + g gives the address for word m of row g.
-__device__ inline Fragment load_staged(const StagedRow* rows) {
-  const uint4* piece = rows[lane() % kQuads].pieces + lane() / kQuads;
+// Each ldmatrix fills four words, and lane 8m + g gives the address for word m of the row that quad g gets.
+__device__ inline unsigned fragment_address(const StagedRow& row) {
+  return shared_address(row.pieces + lane() / kQuads);
+}
+
+__device__ inline Fragment load_fragment(unsigned address) {
   Fragment x;
 #pragma unroll
   for (int j = 0; j < Fragment::kWords; j += 4)
     asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0,%1,%2,%3}, [%4];"
                  : "=r"(x.words[j]), "=r"(x.words[j + 1]), "=r"(x.words[j + 2]), "=r"(x.words[j + 3])
-                 : "r"(shared_address(piece + j))
+                 : "r"(address + j * unsigned(sizeof(uint4)))
                  : "memory");
   return x;
+}
+
+// Quad g gets rows[g].
+__device__ inline Fragment load_staged(const StagedRow* rows) {
+  return load_fragment(fragment_address(rows[lane() % kQuads]));
 }
