@@ -24,7 +24,7 @@ class KernelTraits(NamedTuple):
     is_compact: bool
 
 
-class Signature(NamedTuple):
+class FormSignature(NamedTuple):
     """All that an instruction's machine code may depend on."""
 
     kernel: KernelTraits
@@ -38,7 +38,7 @@ class Signature(NamedTuple):
     """Whether it stores to an address that the kernel also loads from."""
 
 
-class Places(NamedTuple):
+class KernelPlaces(NamedTuple):
     """Where the things that a kernel's instructions name have been put."""
 
     listing: Listing
@@ -52,7 +52,7 @@ class Step(NamedTuple):
     leaves: list[Any]
     """The parts of its operands that are its own: registers, numbers, variables, labels and addresses."""
     offset: int
-    places: Places
+    places: KernelPlaces
 
 
 Parameter = Callable[[Step], int]

@@ -28,7 +28,7 @@ from ..ptx.syntax import (
 from ..results import Unsupported
 from ..runtime.state import Thread
 from ..variables import ModuleVariables, VariableLayout
-from .forms import Form, KernelTraits, Places, Signature, Step, shape_of
+from .forms import Form, FormSignature, KernelPlaces, KernelTraits, Step, shape_of
 from .listing import Listing
 from .operation import Operation
 from .registers import RegisterFile, take_literals
@@ -40,7 +40,7 @@ _COMPACT = {"wgmma", "bulk", "mapa", "getctarank", "shared::cluster"}  # see `ad
 # The operands whose values a translator may ask for.
 _LITERAL_OPERANDS = {"prmt": (3,), "lop3": (4,), "cp": (2,), "wgmma": (0, 4, 5, 6, 7), "setmaxnreg": (0,)}
 
-_forms: dict[Signature, Form] = {}
+_forms: dict[FormSignature, Form] = {}
 
 
 @dataclass(frozen=True)
@@ -163,7 +163,7 @@ class _FormFinder:
             literals = tuple(self._value(each) if at in asked else None for at, each in enumerate(operands))
         any_nan = isinstance(first, Register) and first in self._unseen_nans and "f32" in item.modifiers
         is_update = item.name == "st" and first in self._loaded_addresses
-        signature = Signature(self._traits, item.opcode, shape, literals, any_nan, is_update)
+        signature = FormSignature(self._traits, item.opcode, shape, literals, any_nan, is_update)
         if (form := _forms.get(signature)) is None:
             try:
                 form = self._generate(item, signature, by_thread=False)
@@ -177,7 +177,7 @@ class _FormFinder:
             return self._literals.get(operand)
         return operand.value if isinstance(operand, Immediate) and not operand.float_bits else None
 
-    def _generate(self, item: Instruction, signature: Signature, by_thread: bool) -> Form:
+    def _generate(self, item: Instruction, signature: FormSignature, by_thread: bool) -> Form:
         function = StepCode(item, signature, self._layout, self._cache, by_thread)
         return function.generate(lambda: translate(Operation(function)))
 
@@ -190,7 +190,7 @@ def _place(
     layout: VariableLayout,
 ) -> Translation:
     labels: dict[Label, int] = {}
-    places, offset = Places(listing, layout, registers.rows, labels), 0
+    places, offset = KernelPlaces(listing, layout, registers.rows, labels), 0
     placed: list[tuple[Form, Step]] = []
     for item in body:
         if isinstance(item, Label):

@@ -19,7 +19,7 @@ from ..ptx.syntax import (
     PtxVariable,
     Register,
 )
-from ..runtime.memory import STAGED_OFFSET, locate, read_shared, write_shared
+from ..runtime.memory import STAGED_OFFSET, locate, locate_global, read_shared, write_shared
 from ..runtime.state import GENERIC, REMOTE, SPACE_SHIFT, WRITES, LaunchState
 from .forms import widest_inside
 from .special_registers import special_register
@@ -120,7 +120,7 @@ class Operation:
             return _as_signed(bits)
 
         number(operand)  # one of the wrong kind is refused here
-        return self.function.number_of(operand, lambda each, _: number(each)).to(Type("u", type.bits)).view(type)
+        return self.function.number_of(operand, type, lambda each, _: number(each)).to(Type("u", type.bits)).view(type)
 
     def _fitted(self, operand: Operand, value: Value) -> tuple[Register, Value]:
         """A register wider than the value gets it extended, by its sign if it has one."""
@@ -145,7 +145,7 @@ def _as_signed(number: int) -> int:
 
 
 def _offset_of(op: Operation, address: Address) -> Value:
-    return op.function.number_of(address, lambda each, _: _as_signed(each.offset))
+    return op.function.number_of(address, "offset", lambda each, _: _as_signed(each.offset))
 
 
 _SPACE_MODIFIERS = SPACES | {
@@ -215,7 +215,9 @@ def safe_pointer(op: Operation, operand: Operand, space: int | None, size: int, 
     if space != home or not (home == LOCAL or (home == PARAM and not flags & WRITES)):
         return None
     base = function.thread if home == LOCAL else function.field(LaunchState, "arguments")
-    offset = function.number_of(operand, lambda each, step: step.places.layout.offset_of(each.base) + each.offset)
+    offset = function.number_of(
+        operand, "place", lambda each, step: step.places.layout.offset_of(each.base) + each.offset
+    )
     return op.code.offset(base, offset)
 
 
@@ -234,5 +236,7 @@ def checked_pointer(
 ) -> Value:
     if space in (None, SHARED):
         stage(op, values)
+    if space == GLOBAL:
+        return op.function.call(locate_global, address, describe(op, space, size, flags), size).to(PTR)
     checker = locate if space != SHARED else write_shared if flags & WRITES else read_shared
     return op.function.call(checker, address, describe(op, space, size, flags)).to(PTR)

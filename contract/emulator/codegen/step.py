@@ -6,7 +6,7 @@ loops over the lanes instead. The same translator writes either.
 A step may stop half way, for the other lanes or warps to arrive. The lanes then resume at its next phase.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
@@ -35,7 +35,7 @@ from ..runtime.state import (
     halt,
 )
 from ..variables import VariableLayout
-from .forms import Form, Parameter, Signature, Step, shape_of, with_distinct_leaves
+from .forms import Form, FormSignature, Parameter, Step, shape_of, with_distinct_leaves
 from .listing import StopEntry
 
 ROW_BYTES = 4 * LANES
@@ -58,7 +58,7 @@ class Meeting:
 
 class StepCode:
     def __init__(
-        self, first: Instruction, signature: Signature, layout: VariableLayout, cache: Cache | None, by_thread: bool
+        self, first: Instruction, signature: FormSignature, layout: VariableLayout, cache: Cache | None, by_thread: bool
     ) -> None:
         self.signature, self.kernel, self.by_thread = signature, signature.kernel, by_thread
         self._cache, self._layout = cache, layout
@@ -74,6 +74,9 @@ class StepCode:
         self.code = Unit().function(f"step {first.opcode}", S64, [PTR, PTR, S64, PTR], exported=True)
         self._registers, self._step, self._given, self.warp = self.code.parameters
         self._parameters: list[Parameter] = []
+        self._numbers: dict[Hashable, int] = {}
+        self.needs_warp = False
+        """Set by a translator that cannot be run for one thread."""
         self._phases: list[str] = []
         self._left, self._may_leave = self.code.label(), False
         self.exchange_rows = 0
@@ -95,6 +98,8 @@ class StepCode:
             code.begin(start)
             self._translate(translate, end)
             code.begin(dispatch)
+            if not (self.by_thread or self.needs_warp or self._may_leave):
+                self._translate_for_one_lane(translate, end)
             code.switch(self._phase, [start, *self._phases], start)
             code.begin(self._left)
             code.store(code.load(U32, self._going_on) & ~self._current_lanes(), self._going_on)
@@ -126,14 +131,25 @@ class StepCode:
             translate()
             code.jump(end)
 
+    def _translate_for_one_lane(self, translate: Callable[[], None], end: str) -> None:
+        """Kernels often leave a loop to one thread, and scalars do that several times as fast."""
+        with self.code.when((self.lanes & self.lanes - 1).eq(0), unlikely=True):
+            self.by_thread, self._lane = True, self.lanes.count_zeros("trailing").to(S64)
+            translate()
+            self.code.jump(end)
+            self.by_thread = False
+
     @contextmanager
     def _each_lane(self) -> Iterator[None]:
         if not self.by_thread:
             yield
             return
         code, order = self.code, self.field(LaunchState, "lane_order")
-        with code.repeat(LANES) as position:
-            self._lane = code.load(U32, order, position * 4).to(S64)
+        is_alone = (self.lanes & self.lanes - 1).eq(0)
+        with code.repeat(is_alone.select(code.constant(S64, 1), LANES)) as position:
+            self._lane = is_alone.select(self.lanes.count_zeros("trailing"), code.load(U32, order, position * 4)).to(
+                S64
+            )
             with code.when((self.lanes & self._current_lanes()).ne(0)):
                 yield
                 with code.when(self.field(LaunchState, "halted").ne(0), unlikely=True):
@@ -147,29 +163,32 @@ class StepCode:
 
     # The numbers that each instruction of the form has for itself
 
-    def parameter(self, parameter: Parameter) -> Value:
-        self._parameters.append(parameter)
-        return self.code.load(S64, self._step, 8 * len(self._parameters))
+    def parameter(self, name: Hashable, parameter: Parameter) -> Value:
+        """Those with the same name are the same."""
+        if name not in self._numbers:
+            self._parameters.append(parameter)
+            self._numbers[name] = len(self._parameters)
+        return self.code.load(S64, self._step, 8 * self._numbers[name])
 
-    def number_of(self, leaf: Operand, find: Callable[[Any, Step], int]) -> Value:
+    def number_of(self, leaf: Operand, name: Hashable, find: Callable[[Any, Step], int]) -> Value:
         """`find` gets the part of another instruction's operands that is in this leaf's place."""
         if id(leaf) not in self._places:  # a translator has made it
-            return self.parameter(lambda step: find(leaf, step))
+            return self.parameter(object(), lambda step: find(leaf, step))
         place = self._places[id(leaf)]
-        return self.parameter(lambda step: find(step.leaves[place], step))
+        return self.parameter((place, name), lambda step: find(step.leaves[place], step))
 
     def space_of(self, variable: PtxVariable) -> int:
         return self._layout.space_of(self._originals[self._places[id(variable)]])
 
     def site(self) -> Value:
-        return self.parameter(lambda step: step.places.listing.site_of(step.instruction))
+        return self.parameter("site", lambda step: step.places.listing.site_of(step.instruction))
 
     def access(self, description: int) -> Value:
-        return self.parameter(lambda step: _with_site(description, step))
+        return self.parameter(description, lambda step: _with_site(description, step))
 
     def address_of(self, variable: PtxVariable) -> Value:
         """In its own state space."""
-        address = self.number_of(variable, lambda each, step: step.places.layout.address_of(each))
+        address = self.number_of(variable, "address", lambda each, step: step.places.layout.address_of(each))
         return address + self.shared_window() if self.kernel.is_compact and variable.space == "shared" else address
 
     # The records of the runtime
@@ -252,7 +271,9 @@ class StepCode:
         code.begin(after)
 
     def _row_of(self, register: Register) -> Value:
-        return self.code.offset(self._registers, self.number_of(register, lambda each, step: step.places.rows[each]))
+        return self.code.offset(
+            self._registers, self.number_of(register, "row", lambda each, step: step.places.rows[each])
+        )
 
     def read(self, register: Register) -> Value:
         return self.load_row(Type("u", register.bits), self._row_of(register))
@@ -296,7 +317,7 @@ class StepCode:
         self._leave(resume)
 
     def jump(self, label: Label) -> None:
-        code, target = self.code, self.number_of(label, lambda each, step: step.places.labels[each])
+        code, target = self.code, self.number_of(label, "offset", lambda each, step: step.places.labels[each])
         if not self.by_thread:
             with code.when(self.lanes.eq(self._arrived)):
                 self._continue_at(code.offset(self.field(LaunchState, "code"), target), self.lanes)
@@ -305,7 +326,7 @@ class StepCode:
 
     def give_way(self) -> None:
         """To lanes that are at this step or before it, so that those which took another branch catch up and join."""
-        offset = self.parameter(lambda step: step.offset)
+        offset = self.parameter("offset", lambda step: step.offset)
         with self.code.when(offset >= self.field(Warp, "next_resume"), unlikely=True):
             self._leave(offset)
 
@@ -330,14 +351,15 @@ class StepCode:
             return listing.stops.setdefault(entry, len(listing.stops))
 
         self.put_in_exchange(operands)
-        number, detail = self.parameter(number_of_stop), self.in_each_lane(detail.unsigned.to(U32))
+        number, detail = self.parameter(meeting, number_of_stop), self.in_each_lane(detail.unsigned.to(U32))
         self._phases.append(code.label())
         if meeting.kind in (MASKED, WHOLE_WARP) and not self.by_thread:
             with code.when(self.lanes.eq(ALL_LANES) & ~detail.ne(ALL_LANES).any()):
                 self.call_for_warp(routine(meet_at_once), number)
                 code.jump(self._phases[-1])
-        phase = len(self._phases)
-        self._end_turn(detail.to(U64) | number << 32, self.parameter(lambda step: step.offset | phase))
+        self._end_turn(
+            detail.to(U64) | number << 32, self.parameter("offset", lambda step: step.offset) | len(self._phases)
+        )
         code.begin(self._phases[-1])
 
     def park(self) -> None:

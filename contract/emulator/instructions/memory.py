@@ -67,6 +67,10 @@ def vector_length(op: Operation, operand: int, type: Type) -> int:
     return count
 
 
+def _suits_warp(op: Operation, operand: Operand, space: int | None, size: int, flags: int) -> bool:
+    return not op.function.by_thread and safe_pointer(op, operand, space, size, flags) is None
+
+
 def _by_warp(op: Operation, operand: Operand, space: int | None, size: int, stored: Value | None = None) -> Value:
     """Makes a store, or else a load. Returns where the lanes' data is, one after another."""
     function, code, is_load = op.function, op.code, stored is None
@@ -106,7 +110,7 @@ def load(op: Operation) -> None:
     count, size = vector_length(op, 0, type), type.bits // 8
     space = space_of_access(op, op.operands[1], space)
     is_watched = _may_hand_over(op, space) and not order and "nc" not in op.instruction.modifiers
-    if not (order or is_watched) and safe_pointer(op, op.operands[1], space, count * size, READS) is None:
+    if not (order or is_watched) and _suits_warp(op, op.operands[1], space, count * size, READS):
         data = _by_warp(op, op.operands[1], space, count * size)
         op.result(*op.code.load(type.times(count * LANES), data).deinterleave(count))
         return
@@ -125,8 +129,9 @@ def store(op: Operation) -> None:
     values = [op.read(item, type) for item in op.items(1)]
     space = space_of_access(op, op.operands[0], space)
     is_update = space in (None, GLOBAL) and not order and op.function.signature.is_update
-    is_watched = order or is_update or _may_hand_over(op, space) or op.function.by_thread
-    if not is_watched and safe_pointer(op, op.operands[0], space, count * size, WRITES) is None:
+    if not (order or is_update or _may_hand_over(op, space)) and _suits_warp(
+        op, op.operands[0], space, count * size, WRITES
+    ):
         _by_warp(op, op.operands[0], space, count * size, interleave(values))
         return
     staged = values[: 16 // size]  # races are looked for in the first half of a 256-bit store
@@ -217,6 +222,7 @@ def is_in_space(op: Operation) -> None:
 def copy_async(op: Operation) -> None:
     ordering(op)
     op.choice(("async",))
+    op.function.needs_warp = True
     if (state_space(op), state_space(op)) != (SHARED, GLOBAL):
         raise op.instruction.unsupported("it must copy from global to shared memory")
     (target, source, _, *limit), size = op.operands, op.literal(2)

@@ -55,6 +55,17 @@ def farthest_long(start: int, mask: int) -> int:
     return int(max(each if mask >> index & 1 else 0 for index, each in enumerate(_longs(start))))
 
 
+def _stepping_longs(start: Value, first: Value, step: Value) -> Value:
+    offsets = (start.code.counting(U32, COUNT) * step.to(U32)).to(S64)
+    return _mask(_row(start, S64).eq(offsets + first))
+
+
+@primitive(_stepping_longs)
+def stepping_longs(start: int, first: int, step: int) -> int:
+    """Those that are `first` plus a small `step` for each place."""
+    return sum((each == first + index * step) << index for index, each in enumerate(_longs(start)))
+
+
 def _pick_words(start: Value, choices: Value) -> Value:
     start.code.store(start.code.gather(U32, start, (_row(choices, U32) & COUNT - 1) * 4), choices)
     return start

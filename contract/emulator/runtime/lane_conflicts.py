@@ -8,6 +8,7 @@ The accesses of a turn are logged, and compared at its end. A buffer is left out
 """
 
 from ..llvm.native import allocate, allocate_unset, copy, inline, lowest_bit, release, separate
+from ..llvm.rows import stepping_longs
 from ..llvm.structs import Array, size_of
 from .state import (
     ALL_LANES,
@@ -48,6 +49,9 @@ def log_access(machine: LaunchState, region: GlobalRegion, lanes: int, access: i
         back_up(machine, region)
     if machine.logged == MOST_LOGGED:
         end_turn(machine)
+    if each:
+        first = Array[int](each)[lowest_bit(lanes)] - lowest_bit(lanes) * (access & SIZE_MASK)
+        each = each if lanes & ~stepping_longs(each, first, access & SIZE_MASK) else 0
     entry = machine.log[machine.logged - 1]
     if machine.logged and entry.access == access and entry.first == first and not (each or entry.each.address):
         entry.lanes |= lanes  # of an instruction that calls the runtime for each thread
@@ -119,7 +123,7 @@ def address_of(entry: LoggedAccess, lane: int) -> int:
 def may_conflict(machine: LaunchState, region: GlobalRegion) -> bool:
     """Not if each access lies beyond those before it, or if all deal the bytes out to the lanes in the same way."""
     low = 1 << 62
-    high = pattern = 0
+    high = pattern = lanes = 0
     are_apart = are_alike = are_strong = True
     for index in range(machine.logged):
         entry = machine.log[index]
@@ -139,9 +143,10 @@ def may_conflict(machine: LaunchState, region: GlobalRegion) -> bool:
         are_apart = are_apart and (start >= high or end <= low)
         are_strong = are_strong and entry.access & STRONG != 0
         pattern = own
+        lanes |= entry.lanes
         low = min(low, start)
         high = max(high, end)
-    return not (are_apart or are_alike or are_strong)
+    return lanes & lanes - 1 != 0 and not (are_apart or are_alike or are_strong)
 
 
 def has_conflict(machine: LaunchState, region: GlobalRegion) -> bool:
