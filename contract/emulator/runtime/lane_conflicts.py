@@ -2,7 +2,7 @@
 
 That is so if two lanes touch the same global bytes in one turn, in different instructions, and one of them writes. The
 launch is then undone, and run again one lane at a time in the schedule's order. In shared memory it is a race, and is
-reported.
+reported. Atomics may come in any order, so among themselves they count only in the schedules that are there to vary it.
 
 The accesses of a turn are logged, and compared at its end. A buffer is left out until it is first written.
 """
@@ -12,6 +12,7 @@ from ..llvm.rows import stepping_longs
 from ..llvm.structs import Array, size_of
 from .state import (
     ALL_LANES,
+    IN_ORDER,
     LANES,
     ONE_BY_ONE,
     RERUN,
@@ -49,24 +50,44 @@ def log_access(machine: LaunchState, region: GlobalRegion, lanes: int, access: i
         back_up(machine, region)
     if machine.logged == MOST_LOGGED:
         end_turn(machine)
+    is_one = not each and lanes != ALL_LANES
     if each:
         first = Array[int](each)[lowest_bit(lanes)] - lowest_bit(lanes) * (access & SIZE_MASK)
         each = each if lanes & ~stepping_longs(each, first, access & SIZE_MASK) else 0
+    if machine.schedule != IN_ORDER:
+        access &= ~STRONG
     entry = machine.log[machine.logged - 1]
-    if machine.logged and entry.access == access and entry.first == first and not (each or entry.each.address):
-        entry.lanes |= lanes  # of an instruction that calls the runtime for each thread
+    # Fuel is spent in every basic block, so this is another lane of an instruction that goes thread by thread.
+    if machine.logged and entry.access == access and entry.fuel == machine.fuel and is_one and not lanes & entry.lanes:
+        join(machine, entry, lowest_bit(lanes), first)
         return
     entry = machine.log[machine.logged]
     entry.region = region
     entry.lanes = lanes
     entry.access = access
     entry.first = first
-    entry.each = Array[int](machine.log[MOST_LOGGED].address + 8 * LANES * machine.logged if each else 0)
+    entry.fuel = machine.fuel
+    entry.each = addresses_for(machine, machine.logged) if each else Array[int](0)
     if each:
         copy(entry.each.address, each, 8 * LANES)
     machine.logged += 1
     if access & WRITES:
         region.write_turn = machine.turn
+
+
+def addresses_for(machine: LaunchState, index: int) -> Array[int]:
+    return Array[int](machine.log[MOST_LOGGED].address + 8 * LANES * index)
+
+
+def join(machine: LaunchState, last: LoggedAccess, lane: int, first: int) -> None:
+    size = last.access & SIZE_MASK
+    if first != last.first and not last.each.address:
+        last.each = addresses_for(machine, machine.logged - 1)
+        for earlier in range(LANES):
+            last.each[earlier] = last.first + earlier * size
+    if last.each.address:
+        last.each[lane] = first + lane * size
+    last.lanes |= 1 << lane
 
 
 def back_up(machine: LaunchState, region: GlobalRegion) -> None:

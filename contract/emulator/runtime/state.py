@@ -76,6 +76,7 @@ class LoggedAccess(Struct):
     region: GlobalRegion
     lanes: int
     access: int
+    fuel: int
     first: int
     each: Array[int]
 

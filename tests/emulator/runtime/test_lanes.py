@@ -85,6 +85,18 @@ def test_lanes_that_keep_to_their_own_bytes_stay_together(body):
     assert not run(body)[1].one_by_one
 
 
+def test_schedules_vary_the_order_of_atomics_in_different_instructions():
+    body = "if (blockIdx.x == 0) for (int i = 0; i < 2; ++i) atomicExch(y + (t ^ i), t);"
+    assert len({run(body, schedule=schedule)[0].tobytes() for schedule in range(2)}) == 2
+    assert not run("atomicAdd(y + t % 3, 1);", schedule=1)[1].one_by_one
+
+
+def test_lanes_that_take_turns_at_one_store_follow_the_schedule():
+    body = """if (blockIdx.x) return;
+        _Pragma("unroll 1") for (int i = 0; i < 32; ++i) if (t == (i * 7 & 31)) y[0] = t;"""
+    assert [run(body, schedule=schedule)[0][0] for schedule in range(2)] == [31, 0]
+
+
 def test_what_was_done_before_a_rerun_is_undone():
     body = r"""if (t == 0) { atomicAdd(y + 900, 1); printf("%d", blockIdx.x); }
         __syncwarp();
