@@ -94,18 +94,22 @@ class Campaign:
         if not self._kernels:
             raise NoVerdict(_NOTHING_TO_MUTATE)
         self._entries: dict[Kernel, EntriesByJob] = {}
+        self._branches: dict[Kernel, Branches | None] = {}
         self._scope = run.selection.scope(run.seed, run.machine)
         self._journal = Journal(self._kernels, (run.machine, self._scope, run.timeout, wanted.compare_usual, shard))
 
     def check_baseline(self) -> None:
         if BASELINE not in self._journal.results:
             selection = replace(self._run.selection, has_controls=False)
-            clean = replace(self._run, selection=selection, on_finished=self._note_entries)
+            clean = replace(self._run, selection=selection, on_finished=self._learn_from)
             require_clean(check(clean, self._display))
             self._journal.add(BASELINE, MutantResult("clean"))
 
-    def _note_entries(self, checklist: Checklist) -> None:
+    def _learn_from(self, checklist: Checklist) -> None:
         self._entries[checklist.kernel] = entries_by_job(checklist)
+        for job, outcome in checklist.results():
+            if job.task is BRANCHES:
+                self._branches[checklist.kernel] = outcome.answer
 
     def try_mutants(self) -> list[TriedMutant]:
         run, display, journal = self._run, self._display, self._journal
@@ -141,8 +145,8 @@ class Campaign:
         codes = _ask_each(runner, {kernel: CODE for kernel in kernels if kernel.source}, scope)
         compared = [kernel for kernel in kernels if kernel.reference and self._wanted.compare_usual]
         usual = _ask_each(runner, dict.fromkeys(compared, USUAL_TEST_RESULTS), scope)
-        found = _ask_each(runner, dict.fromkeys(kernels, BRANCHES), scope)
-        branches = {kernel: (each or Branches()).cases for kernel, each in found.items()}
+        found = self._branches | _ask_each(runner, {k: BRANCHES for k in kernels if k not in self._branches}, scope)
+        branches = {kernel: (found[kernel] or Branches()).cases for kernel in kernels}
         queries = {k: python_code_at(every_case(k, scope, branches[k])) for k in kernels if not k.source}
         codes |= {kernel: code for kernel, code in _ask_each(runner, queries, scope).items() if code and code.device}
         if not codes:

@@ -1,5 +1,7 @@
 """`wide` on the emulator, at its real sizes."""
 
+from types import SimpleNamespace
+
 import pytest
 
 from contract.cases.shapes import shapes_of
@@ -8,6 +10,7 @@ from contract.gates import reach
 from contract.gates.checks import CHECKS
 from contract.gates.harness import WorkerState
 from contract.gates.jobs import Job, examine
+from contract.gates.not_run import NotRun
 from contract.spec.load import load_contract
 from tests.support import ROOT, needs_nvcc, run, write_project
 
@@ -161,3 +164,19 @@ def test_the_sizes_of_a_branch_add_no_wide_case(tmp_path):
     kernel = load_contract(write_project(tmp_path) / "contract.yaml").sets["demo"].kernels["scale"]
     branch = shapes_of(kernel, 0).first.resized(n=3000)
     assert CHECKS["wide"].cases(kernel, 0, [branch]) == CHECKS["wide"].cases(kernel, 0)
+
+
+def test_the_larger_samples_can_give_up_early_too(monkeypatch):
+    samples = []
+
+    def stops_short(harness, case, sample):
+        samples.append(sample)
+        sample.partial.add("k")
+        return reach._Trial(sample, None, {})
+
+    monkeypatch.setattr(reach, "_try", stops_short)
+    monkeypatch.setattr(reach, "_may_have_stopped_by_chance", lambda harness, huge: True)
+    executor = SimpleNamespace(launch_count=lambda values: 5000)
+    with pytest.raises(NotRun):
+        reach.require_full_reach(SimpleNamespace(executor=executor, case=SimpleNamespace(values={})))
+    assert [sample.planned_launches for sample in samples] == [5000] * 3

@@ -10,7 +10,7 @@ import pytest
 from contract.devices.machine import CPU, Machine, first_with_its_kind
 from contract.gates.findings import Outcome, Status
 from contract.runner import worker_pool
-from contract.runner.scheduler import Runner
+from contract.runner.scheduler import Runner, ask
 from contract.runner.selection import Selection
 from contract.runner.worker_pool import REST
 from contract.spec.load import load_contract
@@ -28,7 +28,7 @@ class Farm:
         farm = self
 
         class StandIn:
-            next_look, is_alive = 0, True
+            next_look, is_alive, kernel = 0, True, None
 
             def __init__(self, machine, timeout, setup):
                 self.setup, self.holds = setup, 0
@@ -137,6 +137,16 @@ def test_work_spreads_over_the_gpus_and_the_other_workers_only_compile(
     assert sum(worker.setup.launches for worker in farm.workers) == contexts
     assert {job.check for setup, _, job in farm.starts if not setup.launches} == {"branches", "limits", "race", "wide"}
     assert all(setup.gpu == "-1" for setup, _, job in farm.starts if job.needs_emulator)
+
+
+def test_a_worker_that_was_started_early_gets_only_jobs_of_its_kind(monkeypatch, checklists):
+    farm, checklist = Farm(monkeypatch, cores=1), checklists[0]
+    emulated = next(job for job in checklist.jobs if job.needs_emulator)
+    with Runner(GPU) as pool:
+        pool.start_workers(1)
+        assert [worker.setup.gpu for worker in farm.workers] == ["0"]
+        list(pool.drive([(0, ask(checklist.kernel, emulated.task, emulated.case))]))
+    assert [setup.gpu for setup, _, _ in farm.starts] == ["-1"]
 
 
 @pytest.mark.parametrize(("visible", "names"), [(None, ("0", "2")), ("5, GPU-b,GPU-c,99", ("5", "GPU-c"))])
