@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import shutil
 import subprocess
 import sys
 import tempfile
@@ -12,12 +11,13 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import psutil
-import yaml
-from figures import ROOT, Figure
+from figures import ROOT, Figure, speed_up
 
 CACHE_VARIABLES = ("KERNELGATE_CACHE_DIR", "CUPY_CACHE_DIR", "CUDA_CACHE_PATH")
 SAMPLE_SECONDS = 0.1
 ONE_SET = ("--set", "nvfp4-experts")
+SETS = ("nvfp4-experts", "bf16-experts", "fp8-experts", "mxfp4-fusion", "moe-prefill", "gguf-moe-vec")
+SIX_SETS = [word for name in SETS for word in ("--set", name)]
 
 
 @dataclass(frozen=True)
@@ -31,70 +31,66 @@ class Cost:
         return f"{self.host_gb:.1f} GB on the host" + (f", {self.gpu_gb:.1f} on the GPU" if self.gpu_gb else "")
 
 
-def one_set_on_the_gpu() -> Iterator[Figure]:
-    cold, warm = measure_runs(2, *ONE_SET, "--backend", "cuda")
-    yield Figure("nvfp4-experts on the GPU, cold", cold.seconds, " s", cold.memory, at_most=30)
-    yield Figure("nvfp4-experts on the GPU, warm", warm.seconds, " s", at_most=15)
+def on_the_gpu(against: Path | None) -> Iterator[Figure]:
+    command = [*ONE_SET, "--backend", "cuda"]
+    (cold, warm), before = measure_runs(ROOT, [command] * 2), against and measure_runs(against, [command] * 2)
+    yield Figure("nvfp4-experts on the GPU, cold", cold.seconds, " s", _detail(cold, before and before[0]))
+    yield Figure("nvfp4-experts on the GPU, warm", warm.seconds, " s", _detail(warm, before and before[1]), at_most=8)
 
 
-def suite_on_the_gpu() -> Iterator[Figure]:
-    (cold,) = measure_runs(1, "--backend", "cuda")
-    yield Figure("the whole suite on the GPU, cold", cold.seconds, " s", at_most=90)
-    yield Figure("the whole suite on the GPU: its memory", cold.gpu_gb, " GB", cold.memory, at_most=24)
+def six_sets_on_the_gpu(against: Path | None) -> Iterator[Figure]:
+    command = [*SIX_SETS, "--backend", "cuda"]
+    (cold, warm), before = measure_runs(ROOT, [command] * 2), against and measure_runs(against, [command])
+    yield Figure("six sets on the GPU, cold", cold.seconds, " s", _detail(cold, before and before[0]), at_most=30)
+    yield Figure("six sets on the GPU, warm", warm.seconds, " s", warm.memory)
 
 
-def one_set_on_two_cores() -> Iterator[Figure]:
+def on_two_cores(against: Path | None) -> Iterator[Figure]:
+    """Each checkout runs its own contract, and this one then runs the other's too."""
     keep_to_two_cores()
-    cold, warm = measure_runs(2, *ONE_SET, "--backend", "cpu")
-    yield Figure("nvfp4-experts on 2 CPU cores, cold", cold.seconds, " s", cold.memory, at_most=60)
-    yield Figure("nvfp4-experts on 2 CPU cores, warm", warm.seconds, " s", at_most=20)
+    command = [*ONE_SET, "--backend", "cpu"]
+    before = measure_runs(against, [command] * 2) if against else None
+    contracts = {"": [], " with the other contract": ["--contract", f"{against}/contract.yaml"]}
+    for title, option in list(contracts.items())[: 1 + bool(against)]:
+        cold, warm = measure_runs(ROOT, [[*command, *option]] * 2)
+        yield Figure(f"nvfp4-experts{title} on 2 cores, cold", cold.seconds, " s", _detail(cold, before and before[0]))
+        yield speed_up(f"nvfp4-experts{title} on 2 cores, warm", warm.seconds, before and before[1].seconds, " s", 2.5)
 
 
-def ten_times_the_kernels() -> Iterator[Figure]:
-    """Copies of the starter kernel. Each has its own code and its own `eps`, so that none shares another's work."""
+def hundred_mutants(against: Path | None) -> Iterator[Figure]:
+    """After a plain run has filled the cache. Both checkouts mutate the other one's kernels."""
     keep_to_two_cores()
+    options = [*ONE_SET, "--backend", "cpu", "--contract", f"{against or ROOT}/contract.yaml"]
 
-    def measure(count: int) -> Cost:
-        with tempfile.TemporaryDirectory() as folder:
-            shutil.copytree(ROOT / "contract" / "starter" / "project", folder, dirs_exist_ok=True)
-            file = Path(folder, "contract.yaml")
-            kernel = yaml.safe_load(file.read_text())["sets"]["starter"]["kernels"]["rmsnorm"]
-            copies = {
-                f"copy-{index}": kernel
-                | {
-                    "defines": {"rmsnorm": f"copy{index}"},
-                    "launch": kernel["launch"] | {"entry": f"copy{index}"},
-                    "params": {"eps": 1e-6 * (1 + index)},
-                }
-                for index in range(count)
-            }
-            file.write_text(yaml.safe_dump({"version": 1, "sets": {"copies": {"kernels": copies}}}, sort_keys=False))
-            return measure_runs(1, "--contract", str(file), "--backend", "cpu")[0]
+    def seconds(checkout: Path) -> float:
+        return measure_runs(checkout, [options, ["mutate", *options, "--sample", "100"]])[1].seconds
 
-    few, many = measure(8), measure(80)
-    title = "ten times the kernels, cold on 2 CPU cores"
-    detail = f"{many.seconds:.1f} s for 80, {few.seconds:.1f} for 8"
-    yield Figure(f"{title}: time", many.seconds / few.seconds, "x", detail, at_most=12)
-    detail = f"{many.host_gb:.2f} GB against {few.host_gb:.2f}"
-    yield Figure(f"{title}: host memory", many.host_gb / few.host_gb, "x", detail, at_most=1.5)
+    yield speed_up("100 mutants of nvfp4-experts on 2 cores", seconds(ROOT), against and seconds(against), " s", 3)
+
+
+def _detail(cost: Cost, earlier: Cost | None) -> str:
+    return cost.memory + (f"; {earlier.seconds:.1f} s in the other checkout" if earlier else "")
 
 
 def keep_to_two_cores() -> None:
     os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:2])
 
 
-def measure_runs(count: int, *arguments: str) -> list[Cost]:
+def measure_runs(checkout: Path, commands: list[list[str]]) -> list[Cost]:
     """The first is cold."""
     with tempfile.TemporaryDirectory() as caches:
         environment = os.environ | {name: str(Path(caches, name)) for name in CACHE_VARIABLES}
-        return [_measure([sys.executable, "run_contract.py", *arguments], environment) for _ in range(count)]
+        environment.pop("PYTHONDONTWRITEBYTECODE", None)
+        return [_measure(checkout, command, environment) for command in commands]
 
 
-def _measure(command: list[str], environment: dict[str, str]) -> Cost:
+def _measure(checkout: Path, arguments: list[str], environment: dict[str, str]) -> Cost:
+    is_mutation = arguments[0] == "mutate"
+    command = [sys.executable, "-c", "from contract.cli import main; main()", *["run"] * (not is_mutation), *arguments]
     gpu_bytes, host_peak, gpu_peak = _gpu_memory_meter(), 0, 0
     with tempfile.TemporaryFile("w+") as output:
         start = time.perf_counter()
-        process = psutil.Popen(command, cwd=ROOT, env=environment, stdout=output)
+        process = psutil.Popen(command, cwd=checkout, env=environment, stdout=output)
         while process.poll() is None:
             host_peak, gpu_peak = max(host_peak, _resident_bytes(process)), max(gpu_peak, gpu_bytes())
             with contextlib.suppress(psutil.TimeoutExpired, subprocess.TimeoutExpired):
@@ -102,7 +98,7 @@ def _measure(command: list[str], environment: dict[str, str]) -> Cost:
         seconds = time.perf_counter() - start
         output.seek(0)
         printed = output.read()
-    if process.returncode:
+    if process.returncode > is_mutation:  # a missed mutant makes it 1
         raise SystemExit(f"{printed}\nThe run failed, so its time means nothing.")
     print(printed.splitlines()[-1], file=sys.stderr)
     return Cost(seconds, host_peak / 1e9, gpu_peak / 1e9)

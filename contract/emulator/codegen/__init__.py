@@ -1,1 +1,1 @@
-"""Turns a flattened kernel into one LLVM function, which runs a thread up to its next stop."""
+"""Turns a flattened kernel into a list of steps, and each form of instruction into the machine code that they share."""
