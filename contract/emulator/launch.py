@@ -3,6 +3,7 @@
 import ctypes
 import math
 import operator
+import threading
 from array import array
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -21,7 +22,7 @@ from .llvm.structs import fields, pack_record, size_of
 from .messages import Events
 from .places import Places
 from .results import ChosenBlocks, GlobalBuffer, LaunchResult, Reach
-from .runtime.grid import run_grid
+from .runtime.grid import WORKSPACE_BYTES, run_grid
 from .runtime.state import LANES, ONE_BY_ONE, GlobalRegion, LaunchState, Segment, SiteReach, SparseRegion, Stop
 from .variables import DYNAMIC_SHARED, RESERVED_SHARED, aligned
 
@@ -43,6 +44,15 @@ class LaunchSettings(NamedTuple):
     max_steps: int
     chosen: ChosenBlocks | None
     cluster: Dimensions | None
+
+
+class _Workspace(threading.local):
+    def __init__(self) -> None:
+        self.memory = np.zeros(WORKSPACE_BYTES, np.uint8)
+        self.address = self.memory.ctypes.data
+
+
+_WORKSPACE = _Workspace()
 
 
 def _start_of(memory: "array[int]") -> int:
@@ -149,6 +159,7 @@ class LoadedKernel:
             literal_rows=_start_of(self.literal_rows),
             literal_bytes=len(self.literal_rows),
             one_by_one=int(one_by_one),
+            workspace=_WORKSPACE.address,
             thread_count=threads,
             cluster_warps=math.prod(cluster) * -(-threads // LANES),
             warp_count=-(-threads // LANES),

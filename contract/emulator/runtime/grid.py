@@ -4,11 +4,11 @@ Clusters run one at a time, each to its end, unless one keeps polling for the wo
 each block is a cluster of its own.
 """
 
-from ..llvm.native import allocate, allocate_unset, call, lowest_bit, release
+from ..llvm.native import allocate, call, lowest_bit, release
 from ..llvm.structs import Array, Bytes, Words
-from .lane_conflicts import LOG_BYTES, drop_backups
+from .lane_conflicts import LOG_BYTES, TOUCHED_BYTES, drop_backups
 from .mbarriers import complete_awaited_copies
-from .residents import cluster_bytes, free_cluster, new_cluster, start_cluster
+from .residents import CACHE_LINE, cluster_bytes, free_cluster, lines, new_cluster, start_cluster
 from .state import (
     DEADLOCKED,
     IN_ORDER,
@@ -19,6 +19,7 @@ from .state import (
     LaunchState,
     LoggedAccess,
     ThreadBlock,
+    Touched,
     halt,
     out_of_memory,
     thread_at,
@@ -31,6 +32,7 @@ MAX_RESIDENT_BLOCKS = 132 * 32
 MAX_RESIDENT_BYTES = 2 << 30
 MAX_SHUFFLED_CLUSTERS = 1 << 26
 DATA_BYTES = 32 * LANES  # of the widest access
+WORKSPACE_BYTES = 2 * CACHE_LINE + 16 * LANES + DATA_BYTES + LOG_BYTES + TOUCHED_BYTES
 PATIENCE = 64  # rounds of polling, after which a cluster lets others run
 
 
@@ -42,7 +44,8 @@ def run_grid(machine: LaunchState) -> None:
         if order.address:
             arrange(machine, order, count)
     arrange_threads(machine)
-    cluster = new_cluster(machine) if make_scratch(machine) else BlockCluster(0)
+    lay_out_workspace(machine)
+    cluster = new_cluster(machine)
     position = 0
     if cluster.address and machine.chosen.address:
         run_chosen(cluster)
@@ -59,22 +62,21 @@ def run_grid(machine: LaunchState) -> None:
         out_of_memory(machine)
     release(order.address)
     release(machine.updates.address)
-    release(machine.touched.address)
     release(machine.handovers.address)
     drop_backups(machine)
-    release(machine.addresses.address)
+    machine.workspace[0] = machine.turn
     refuel(machine)
 
 
-def make_scratch(machine: LaunchState) -> bool:
-    """Only one warp runs at a time, so all use the same. Returns whether there was memory."""
-    machine.addresses = Array[int](allocate_unset(16 * LANES + DATA_BYTES + LOG_BYTES))
+def lay_out_workspace(machine: LaunchState) -> None:
+    """Only one warp runs at a time, so all use the same. Its first word counts turns over all launches."""
+    machine.turn = machine.workspace[0] + 1
+    machine.addresses = Array[int](lines(machine.workspace.address + 8))
     machine.shared_addresses = Words(machine.addresses.address + 8 * LANES)
     machine.places = Words(machine.shared_addresses.address + 4 * LANES)
     machine.data = machine.places.address + 4 * LANES
     machine.log = Array[LoggedAccess](machine.data + DATA_BYTES)
-    machine.turn = 1
-    return machine.addresses.address != 0
+    machine.touched = Array[Touched](machine.log.address + LOG_BYTES)
 
 
 def run_chosen(cluster: BlockCluster) -> None:

@@ -7,7 +7,7 @@ reported. Atomics may come in any order, so among themselves they count only in 
 The accesses of a turn are logged, and compared at its end. A buffer is left out until it is first written.
 """
 
-from ..llvm.native import allocate, allocate_unset, copy, inline, lowest_bit, release, separate
+from ..llvm.native import allocate_unset, copy, inline, lowest_bit, release, separate
 from ..llvm.rows import stepping_longs
 from ..llvm.structs import Array, size_of
 from .state import (
@@ -172,10 +172,6 @@ def may_conflict(machine: LaunchState, region: GlobalRegion) -> bool:
 
 def has_conflict(machine: LaunchState, region: GlobalRegion) -> bool:
     """Compares them in pieces as wide as the narrowest. Its table may forget a piece, but never invents one."""
-    if not machine.touched.address:
-        machine.touched = Array[Touched](allocate(TOUCHED_BYTES))
-        if not machine.touched.address:
-            return True
     unit = SIZE_MASK
     for index in range(machine.logged):
         if machine.log[index].region.address == region.address:

@@ -172,6 +172,7 @@ class LaunchState(Struct):
     chosen_count: int
     chosen_steps: int  # after which no more of them start
     blocks_run: int
+    workspace: Array[int]  # outlives the launch, so that its pages need not be mapped and zeroed again
     addresses: Array[int]  # see `warp_memory`
     shared_addresses: Words
     places: Words
