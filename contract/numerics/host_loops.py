@@ -276,7 +276,8 @@ class _LoopCompiler:
         triple, cpu = llvm.get_process_triple(), llvm.get_host_cpu_name()
         target = llvm.Target.from_triple(triple)
         self._machine = target.create_target_machine(cpu, features, reloc="pic", codemodel="small", jit=True)
-        self._llvm, self._linker = llvm, llvm.create_lljit_compiler(self._machine)
+        # The older linker maps code and constants apart, and aborts if a large mapping has come between them.
+        self._llvm, self._linker = llvm, llvm.create_lljit_compiler(self._machine, use_jit_link=True)
         self._identity = repr((llvm.llvm_version_info, triple, cpu, features))
 
     def load(self, text: str) -> Any:
