@@ -12,7 +12,7 @@ from typing import Any
 
 import yaml
 from figures import PEER_CONTRACT, ROOT
-from kernel_speed import MODELS, PEER, _bench
+from kernel_speed import MODELS, PEER, run_bench
 
 FORMATS = ("nvfp4", "fp8", "bf16")
 MOST_TOKENS = 16
@@ -41,7 +41,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "contract.yaml")
         path.write_text(yaml.safe_dump(contract, sort_keys=False))
-        shapes = _bench(path, arms[0], arms[1:])
+        shapes = run_bench(path, arms[0], arms[1:])
     print("| kernel | tokens | model | µs | of copy | copy, GB/s |\n| --- | --- | --- | --- | --- | --- |")
     for shape in shapes:
         case = f"{shape['dims']['rows']} | {MODELS[shape['dims']['n']]}"

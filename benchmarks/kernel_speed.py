@@ -25,7 +25,7 @@ GOALS: list[tuple[str, int, dict[str, Any]]] = [
 
 
 def against_grouped_mm() -> Iterator[Figure]:
-    shapes = _bench(PEER_CONTRACT, PEER, dict.fromkeys(arm for arm, _, _ in GOALS))
+    shapes = run_bench(PEER_CONTRACT, PEER, dict.fromkeys(arm for arm, _, _ in GOALS))
     for name, tokens, goal in GOALS:
         for shape in (shape for shape in shapes if shape["dims"]["rows"] == tokens):
             arms = {arm["name"]: arm for arm in shape["arms"]}
@@ -41,7 +41,7 @@ def against_grouped_mm() -> Iterator[Figure]:
 
 def against_sdpa() -> Iterator[Figure]:
     for form in ("prefill", "decode"):
-        (shape,) = _bench(SDPA_CONTRACT, f"flash-{form}", [form, f"{form}-fp8"])
+        (shape,) = run_bench(SDPA_CONTRACT, f"flash-{form}", [form, f"{form}-fp8"])
         peer, *arms = shape["arms"]
         for arm in arms:
             name, detail = f"attention {arm['name']}", f"{arm['median_us']:.1f} µs against {peer['median_us']:.1f}"
@@ -53,7 +53,7 @@ def against_sdpa() -> Iterator[Figure]:
                 )
 
 
-def _bench(contract: Path, peer: str, arms: Iterable[str]) -> Any:
+def run_bench(contract: Path, peer: str, arms: Iterable[str]) -> Any:
     """The figures of each shape."""
     with tempfile.TemporaryDirectory() as folder:
         report = Path(folder, "bench.json")
