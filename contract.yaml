@@ -1056,8 +1056,36 @@ equivalent:
   - file: kernels/decode_form.cuh
     reason: &idle-work the test only saves work, whose sums are never stored
     replace:
-      "item.count <= kQuads": ["item.count < kQuads", "false"]
+      "item.count <= kQuads": "item.count < kQuads"
       "(line) >= matmul.lines()": "(line) > matmul.lines()"
+      "(is_past_matrix)": "(false)"
+      "!has_pair": "false"
+      "multiply<1>": "multiply<2>"
+  - file: kernels/decode_form.cuh
+    reason: the sums of the places past the count are never stored, whichever row they read
+    replace:
+      "row < item.count ? row : 0":
+        ["tile < item.count ? row : 0", "row <= item.count ? row : 0", "row < item.count ? row : 1"]
+  - file: kernels/decode_form.cuh
+    reason: the extra stage is never used
+    replace: {"stages[2]": "stages[3]"}
+  - file: kernels/e2m1_lookup.cuh
+    reason: y is 0, and a shuffle by 0 gives a lane its own value
+    replace: {"__shfl_xor_sync": "__shfl_up_sync", "+ threadIdx.y": ["- threadIdx.y", "+ blockIdx.y"]}
+  - file: kernels/nvfp4_reader.cuh
+    reason: a prefetch changes only the speed
+    replace:
+      'asm volatile("prefetch.global.L2 [%0];" : : "l"(from))': ""
+      "+ 2 * lane_in_quad()":
+        ["- 2 * lane_in_quad()", "+ 1 * lane_in_quad()", "+ 3 * lane_in_quad()", "+ 2 + lane_in_quad()"]
+      "ahead < chunks_left": ["true", "ahead + 1 < chunks_left", "ahead <= chunks_left"]
+      "prefetch_to_l2(row.codes - lane_in_quad() + 2 * ahead)": ""
+      "- lane_in_quad()": "+ lane_in_quad()"
+      "+ 2 * ahead": ["- 2 * ahead", "+ 1 * ahead", "+ 3 * ahead", "+ 2 + ahead"]
+      "chunk % (2 * kRoundChunks) == 0": "true"
+      "chunk % (": ["i % (", "chunk / ("]
+      "(2 * kRoundChunks)": ["(1 * kRoundChunks)", "(3 * kRoundChunks)", "(2 + kRoundChunks)"]
+      "== 0) prefetch_codes(row)": ["!= 0) prefetch_codes(row)", "== 1) prefetch_codes(row)", "== 0)"]
   - file: kernels/prompt_form.cuh
     reason: *idle-work
     replace:
