@@ -40,9 +40,8 @@ def on_the_gpu(against: Path | None) -> Iterator[Figure]:
 
 def six_sets_on_the_gpu(against: Path | None) -> Iterator[Figure]:
     command = [*SIX_SETS, "--backend", "cuda"]
-    (cold, warm), before = measure_runs(ROOT, [command] * 2), against and measure_runs(against, [command])
+    (cold,), before = measure_runs(ROOT, [command]), against and measure_runs(against, [command])
     yield Figure("six sets on the GPU, cold", cold.seconds, " s", _detail(cold, before and before[0]), at_most=30)
-    yield Figure("six sets on the GPU, warm", warm.seconds, " s", warm.memory)
 
 
 def on_two_cores(against: Path | None) -> Iterator[Figure]:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from contract.devices.launch_limits import Launch, Triple
-from contract.emulator.results import ChosenBlocks, LaunchResult, Reach
+from contract.emulator.results import ChosenBlocks, LaunchResult, Reach, Stopped
 
 STEPS_PER_BLOCK = 1_000_000
 """A launch's budget, for each block that is asked for. Its last block runs whatever it costs."""
@@ -25,6 +25,10 @@ _STRIDES = np.array([(math.sqrt(5) - 1) / 2, math.sqrt(2) - 1, math.sqrt(3) - 1]
 
 class TooMuchWork(Exception):
     pass
+
+
+class InDoubt(Exception):
+    """A launch did not end, and the blocks that were left out before it may be why."""
 
 
 class Access(NamedTuple):
@@ -55,8 +59,26 @@ class Sample:
     steps: int = 0
     most_steps: int = 0
     """Of the last block of any launch."""
+    has_gaps: bool = False
+    """Whether a launch has left blocks out, so that later ones may read what no whole call would give them."""
+    is_in_doubt: bool = False
+    """Whether something went wrong for which those gaps may be to blame."""
 
     def launch(self, launch: Launch, run: Callable[..., LaunchResult]) -> LaunchResult:
+        """After a gap, only a stray access to one of the huge buffers is held against the kernel."""
+        follows_gaps = self.has_gaps
+        try:
+            result = self._launch(launch, run)
+        except Stopped as error:
+            if follows_gaps and not any(fault.is_in_sparse for fault in error.faults):
+                raise InDoubt from None
+            raise
+        if not follows_gaps:
+            return result
+        self.is_in_doubt |= any(not fault.is_in_sparse for fault in result.faults)
+        return replace(result, faults=tuple(fault for fault in result.faults if fault.is_in_sparse))
+
+    def _launch(self, launch: Launch, run: Callable[..., LaunchResult]) -> LaunchResult:
         """A cheap launch runs whole, since the next may depend on all of it, as a product does on a sort."""
         self._require_affordable()
         self.launches += 1
@@ -74,6 +96,7 @@ class Sample:
             done += results[-1].blocks_run
         if done < count:
             self.partial.add(launch.entry)
+            self.has_gaps = True
         return replace(results[0], faults=tuple(fault for each in results for fault in each.faults), printed="")
 
     def _require_affordable(self) -> None:

@@ -2,7 +2,7 @@
 
 import ctypes
 
-from .addresses import SHARED
+from .addresses import REGION_BITS, SHARED
 from .codegen.listing import Listing
 from .places import Places
 from .printing import MAX_STRING, format_values
@@ -171,7 +171,8 @@ class Events:
             f"{'An' if is_atomic else 'A'} {verb} of {size} byte{'s' * (size > 1)} at {target} {problem}: "
             f"{_who(thread)}, {_instruction(instruction)}."
         )
-        return Fault(_KINDS[event], message, instruction.location.source)
+        buffer = self.places.regions.get(address >> REGION_BITS)
+        return Fault(_KINDS[event], message, instruction.location.source, bool(buffer and buffer.is_sparse))
 
     def _site(self, stamp: int) -> Instruction:
         return self.listing.sites[stamp >> clocks.STAMP_SITE_SHIFT & (state.MAX_SITES - 1)]

@@ -41,6 +41,7 @@ class Fault:
     kind: FaultKind
     message: str
     source: str | None  # "file:line", where the PTX has line information
+    is_in_sparse: bool = False  # whether it was aimed at a sparse buffer
 
 
 @dataclass(frozen=True)

@@ -17,7 +17,7 @@ from contract.cases.storing import Storage
 from contract.cases.wide import SIGNED_LINE, narrowed
 from contract.devices.device import Conditions, untouched_bytes
 from contract.devices.failures import LaunchFailed, TimedOut
-from contract.devices.sampling import MAX_BLOCK_STEPS, Access, Sample, TooMuchWork, share_of
+from contract.devices.sampling import MAX_BLOCK_STEPS, Access, InDoubt, Sample, TooMuchWork, share_of
 from contract.devices.session import CallRecord
 from contract.emulator.results import Reach
 from contract.errors import Refused
@@ -64,7 +64,7 @@ def require_full_reach(harness: Harness) -> None:
     if is_open:  # few blocks of a gather touch its input, and which ones depends on the compiler
         huge = sampled(MOST_BLOCKS)
         is_open = _may_have_stopped_by_chance(harness, huge)
-    if is_open or not huge.has_passed_the_line:
+    if is_open or huge.sample.is_in_doubt or not huge.has_passed_the_line:
         raise NotRun(Why.SAMPLE_SAYS_NOTHING)
 
 
@@ -153,6 +153,8 @@ def _try(harness: Harness, case: Case, sample: Sample, huge_inputs: Tensors | No
         failure = type(error)(str(error))
     except TooMuchWork:
         raise NotRun(Why.SAMPLE_TOO_SLOW) from None
+    except InDoubt:
+        raise NotRun(Why.SAMPLE_SAYS_NOTHING) from None
     finally:
         harness.device.take_coverage()
     if harness.launcher.may_launch_nothing and not record.launches and not failure:

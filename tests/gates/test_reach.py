@@ -8,6 +8,7 @@ from contract.cases.shapes import shapes_of
 from contract.devices.cpu import CpuDevice
 from contract.gates import reach
 from contract.gates.checks import CHECKS
+from contract.gates.findings import Status
 from contract.gates.harness import WorkerState
 from contract.gates.jobs import Job, examine
 from contract.gates.not_run import NotRun
@@ -180,3 +181,37 @@ def test_the_larger_samples_can_give_up_early_too(monkeypatch):
     with pytest.raises(NotRun):
         reach.require_full_reach(SimpleNamespace(executor=executor, case=SimpleNamespace(values={})))
     assert [sample.planned_launches for sample in samples] == [5000] * 3
+
+
+PLANNED = """
+extern "C" __global__ void plan(int* counts) { counts[blockIdx.x] = 1; }
+extern "C" __global__ void copy(const float* x, float* y, const int* counts, int n) {
+  __shared__ float gains[1];
+  gains[0] = 1;
+  const int count = gridDim.x > 1000000 ? counts[(blockIdx.x + 7) % gridDim.x] : 1;
+  TEST;
+  const float gain = *(volatile float*)&gains[count - 1];
+  for (int i = threadIdx.x; i < n; i += blockDim.x) y[(INDEX)blockIdx.x * n + i] = gain * x[(size_t)blockIdx.x * n + i];
+}
+"""
+TWO_LAUNCHES = """
+def launch(module, x, y, counts, rows, n):
+    module.launch("plan", grid=rows, block=1, args=(counts,))
+    module.launch("copy", grid=rows, block=64, args=(x, y, counts, n))
+"""
+
+
+@pytest.mark.parametrize(("index", "test"), [("size_t", ""), ("size_t", "assert(count)"), ("int", "")])
+def test_a_plan_that_was_only_sampled_is_not_held_against_the_next_launch(tmp_path, index, test):
+    fields = {"launch": "launch.py:launch", "scratch": {"counts": "i32[rows]"}, "defines": {"INDEX": index}}
+    files = {"kernel.cu": PLANNED.replace("TEST", test), "launch.py": TWO_LAUNCHES}
+    write_project(tmp_path, {"k": COPY | fields}, files=files)
+    kernel = load_contract(tmp_path / "contract.yaml").sets["demo"].kernels["k"]
+    state = WorkerState(CpuDevice(), lambda launch, **_: None)
+    cases = [case for case in CHECKS["wide"].cases(kernel, 0) if not case.needs_gpu]
+    outcomes = [examine(state, kernel, Job(CHECKS["wide"], case)) for case in cases]
+    messages = [finding.message for outcome in outcomes for finding in outcome.findings]
+    if index == "size_t":
+        assert {outcome.status for outcome in outcomes} == {Status.NOT_RUN}, outcomes
+    else:
+        assert messages and all("of `y`" in message for message in messages), outcomes

@@ -20,7 +20,7 @@ from contract.devices.cpu import CpuDevice
 from contract.devices.failures import CannotRun, LaunchFailed, NeedsRealRun
 from contract.devices.runtime import torch_device
 from contract.devices.runtime.torch_queries import is_emulating
-from contract.devices.sampling import TooMuchWork
+from contract.devices.sampling import InDoubt, TooMuchWork
 from contract.devices.session import Session
 from contract.launchers.launcher import StartAgain
 from contract.launchers.triton import autotune
@@ -208,6 +208,6 @@ def _noting_errors(call: TritonCall, name: str) -> Iterator[None]:
 def _passing_through(session: Session) -> Iterator[None]:
     try:
         yield
-    except (LaunchFailed, CannotRun, NeedsRealRun, TooMuchWork) as error:
+    except (LaunchFailed, CannotRun, NeedsRealRun, TooMuchWork, InDoubt) as error:
         session.fail(error)
         raise

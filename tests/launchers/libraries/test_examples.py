@@ -16,6 +16,7 @@ EXAMPLES = {
 }
 # cuDNN's attention fails `repeat` only in some runs, so its verdict varies.
 STEADY_KERNELS = {"torch-attention": ["efficient", "flash", "math"]}
+WRAP_IN_SOME_VERSIONS = {"rms-norm", "add-rms-norm", "layer-norm"}  # one kernel of PyTorch's; see docs/libraries.md
 
 
 def copy_of(example, folder):
@@ -36,5 +37,7 @@ def test_an_example_loosens_no_check(example):
 def test_an_example_holds_on_a_gpu(example, tmp_path):
     only = [f"--only={name}" for name in STEADY_KERNELS.get(example, ())]
     ran = run(copy_of(example, tmp_path), *only, backend="cuda")
-    assert ran.code == 0, ran
+    failed = {kernel["name"]: checks for kernel in ran.report["kernels"] if (checks := ran.failed(kernel["name"]))}
+    assert ran.code == bool(failed), ran
+    assert all(name in WRAP_IN_SOME_VERSIONS and checks == {"wide"} for name, checks in failed.items()), ran
     assert "vacuous" not in ran.summary
