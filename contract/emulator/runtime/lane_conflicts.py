@@ -107,6 +107,7 @@ def back_up(machine: LaunchState, region: GlobalRegion) -> None:
 def ask_for_rerun(machine: LaunchState, how: int) -> None:
     machine.rerun = max(machine.rerun, how)
     machine.halted = 1
+    machine.fuel = -1  # ends the loop that the lanes are in
 
 
 def drop_backups(machine: LaunchState) -> None:
