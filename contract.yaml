@@ -825,7 +825,10 @@ sets:
           <<: *bf16-cache
           sinks: &sinks f32[kv_heads * group]
         scratch: *split-results
-        dims: {<<: *prefill-dims, rows: {max: 64}} # large batches are slow to emulate, and the two above try them
+        dims:
+          <<: *prefill-dims
+          rows: {max: 64} # large batches are slow to emulate, and the two above try them
+          tile: {step: 16, max: 32} # 16 differs from d, and leaves threads with no key to copy
         over_cap: null
         served:
           - {kv_heads: 8, group: 8, d: 64, tile: 32, split: 256, rows: 3, queries: 200, context: 1200} # gpt-oss-20b
