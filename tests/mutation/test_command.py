@@ -19,10 +19,13 @@ extern "C" __global__ void scale(const float* x, const float* w, float* y, int n
 }
 """
 QUICK = ["--check", "bound", "--check", "guards"]
+# An endless loop of four threads takes the emulator about ten seconds to reach its step limit.
+SOON = {"cpu": ["--timeout", "2"], "cuda": []}
 
 
 def mutate(folder, *arguments, backend="cpu"):
-    ran = kernelgate(folder, "mutate", "--backend", backend, "--jobs", 1, "--json", "mutants.json", *QUICK, *arguments)
+    options = ["--backend", backend, "--jobs", 1, "--json", "mutants.json", *QUICK, *SOON[backend]]
+    ran = kernelgate(folder, "mutate", *options, *arguments)
     if ran.code != 2:
         ran.report = json.loads((folder / "mutants.json").read_text())
     return ran
@@ -96,7 +99,7 @@ def test_a_stale_equivalent_entry_is_an_error(tmp_path):
 
 def test_an_interrupted_run_resumes(tmp_path):
     write_project(tmp_path, files={"kernel.cu": GUARDED})
-    command = [*COMMAND, "mutate", "--backend", "cpu", "--jobs", "1", *QUICK]
+    command = [*COMMAND, "mutate", "--backend", "cpu", "--jobs", "1", *QUICK, *SOON["cpu"]]
     with subprocess.Popen(command, cwd=tmp_path, stdout=subprocess.PIPE, text=True) as process:
         next(line for line in process.stdout if line.startswith("MISSED"))
         process.send_signal(signal.SIGINT)
