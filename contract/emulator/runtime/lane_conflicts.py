@@ -58,7 +58,8 @@ def log_access(machine: LaunchState, region: GlobalRegion, lanes: int, access: i
         access &= ~STRONG
     entry = machine.log[machine.logged - 1]
     # Fuel is spent in every basic block, so this is another lane of an instruction that goes thread by thread.
-    if machine.logged and entry.access == access and entry.fuel == machine.fuel and is_one and not lanes & entry.lanes:
+    is_same = machine.logged and entry.access == access and entry.fuel == machine.fuel
+    if is_same and is_one and entry.region.address == region.address and not lanes & entry.lanes:
         join(machine, entry, lowest_bit(lanes), first)
         return
     entry = machine.log[machine.logged]

@@ -97,6 +97,20 @@ def test_lanes_that_take_turns_at_one_store_follow_the_schedule():
     assert [run(body, schedule=schedule)[0][0] for schedule in range(2)] == [31, 0]
 
 
+def test_lanes_of_one_atomic_may_name_different_buffers():
+    source = """extern "C" __global__ void k(int* x, int* y) {
+      const int t = threadIdx.x;
+      const int before = t == 2 ? *y : 0;
+      int* chosen = t & 1 ? y : x;
+      asm volatile("" : "+l"(chosen));
+      if (t < 2) atomicAdd(chosen, 1);
+      x[1 + t] = before;
+    }"""
+    x, y = np.zeros(4, np.int32), np.zeros(1, np.int32)
+    launch(cuda(source), 1, 3, x=x, y=y)
+    assert x[3] == 1
+
+
 def test_what_was_done_before_a_rerun_is_undone():
     body = r"""if (t == 0) { atomicAdd(y + 900, 1); printf("%d", blockIdx.x); }
         __syncwarp();
