@@ -21,8 +21,8 @@ LAUNCH_PY = "def scale(x, w, y):\n    y[...] = x * w\n"
 
 @contextlib.contextmanager
 def a_run(folder, *, is_wanted=True, is_watched=False, **options):
-    before = file_clock()
-    while (since := file_clock()) == before:  # a file of the same tick counts as saved during the run
+    now = time.time_ns()
+    while (since := file_clock()) <= now:  # it can lag a file's stamp by over a tick, which counts as saved in the run
         time.sleep(0.001)
     with tempfile.NamedTemporaryFile() as log:
         reuse = Reuse(Path(log.name), since, is_wanted, is_watched)
