@@ -105,15 +105,19 @@ KERNELS = {
 }
 
 
+def emulate_wide(folder):
+    kernel = load_contract(folder / "contract.yaml").sets["demo"].kernels["k"]
+    state = WorkerState(CpuDevice(), lambda launch, **_: None)
+    cases = [case for case in CHECKS["wide"].cases(kernel, 0) if not case.needs_gpu]
+    outcomes = [examine(state, kernel, Job(CHECKS["wide"], case)) for case in cases]
+    return outcomes, [finding.message for outcome in outcomes for finding in outcome.findings]
+
+
 @pytest.mark.parametrize("index", ["size_t", "unsigned", "int"])
 @pytest.mark.parametrize("name", KERNELS)
 def test_a_narrow_offset_is_found_and_a_wide_one_passes(tmp_path, name, index):
     write_project(tmp_path, {"k": KERNELS[name] | {"defines": {"INDEX": index}}}, files={"kernel.cu": SOURCE})
-    kernel = load_contract(tmp_path / "contract.yaml").sets["demo"].kernels["k"]
-    state = WorkerState(CpuDevice(), lambda launch, **_: None)
-    cases = [case for case in CHECKS["wide"].cases(kernel, 0) if not case.needs_gpu]
-    outcomes = [examine(state, kernel, Job(CHECKS["wide"], case)) for case in cases]
-    messages = [finding.message for outcome in outcomes for finding in outcome.findings]
+    outcomes, messages = emulate_wide(tmp_path)
     if index == "size_t":
         assert {outcome.status for outcome in outcomes} == {"held"}, outcomes
     else:
@@ -206,11 +210,7 @@ def test_a_plan_that_was_only_sampled_is_not_held_against_the_next_launch(tmp_pa
     fields = {"launch": "launch.py:launch", "scratch": {"counts": "i32[rows]"}, "defines": {"INDEX": index}}
     files = {"kernel.cu": PLANNED.replace("TEST", test), "launch.py": TWO_LAUNCHES}
     write_project(tmp_path, {"k": COPY | fields}, files=files)
-    kernel = load_contract(tmp_path / "contract.yaml").sets["demo"].kernels["k"]
-    state = WorkerState(CpuDevice(), lambda launch, **_: None)
-    cases = [case for case in CHECKS["wide"].cases(kernel, 0) if not case.needs_gpu]
-    outcomes = [examine(state, kernel, Job(CHECKS["wide"], case)) for case in cases]
-    messages = [finding.message for outcome in outcomes for finding in outcome.findings]
+    outcomes, messages = emulate_wide(tmp_path)
     if index == "size_t":
         assert {outcome.status for outcome in outcomes} == {Status.NOT_RUN}, outcomes
     else:

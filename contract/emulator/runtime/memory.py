@@ -53,7 +53,7 @@ def locate(thread: Thread, address: int, access: int) -> int:
 def locate_global(thread: Thread, address: int, access: int, used: int) -> int:
     """`used` is less than the access's size in a cp.async that fills the rest with zeros."""
     machine = thread.machine
-    region = machine.regions[address >> REGION_BITS & machine.region_mask]
+    region = region_of(machine, address)
     offset = address - region.start
     if address & (access & SIZE_MASK) - 1:
         return refuse(thread, address, access)
@@ -69,6 +69,11 @@ def locate_global(thread: Thread, address: int, access: int, used: int) -> int:
         if region.sparse.address and address >= region.host and address <= region.host + region.sparse.size - used:
             return touch_sparse(thread, region.sparse, address - region.host + used, access)
     return refuse(thread, address, access)
+
+
+@inline
+def region_of(machine: LaunchState, address: int) -> GlobalRegion:
+    return machine.regions[address >> REGION_BITS & machine.region_mask]
 
 
 def touch(thread: Thread, region: GlobalRegion, offset: int, access: int) -> int:

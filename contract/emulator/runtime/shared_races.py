@@ -79,6 +79,7 @@ def split(block: ThreadBlock, place: int, before: int, after: int) -> None:
     block.halvings[place >> GRANULE_SHIFT] = after
 
 
+@inline
 def make_whole(block: ThreadBlock, place: int, write: int) -> None:
     """For a granule whose past can no longer matter."""
     block.halvings[place >> GRANULE_SHIFT] = 0
@@ -162,6 +163,7 @@ def is_on_its_way(thread: Thread, stamp: int, address: int, value: int, count: i
     return True
 
 
+@inline
 def is_settled(block: ThreadBlock, cells: Array[Cell], count: int) -> bool:
     """Whether every access to these cells was over before the last barrier, so that none can race with any to come."""
     latest = 0

@@ -6,9 +6,8 @@ whole rule and makes the reports. The lanes' places in the block are in the laun
 
 from ..llvm.native import inline, lowest_bit
 from ..llvm.rows import repeated_words
-from ..llvm.structs import Array
 from .clocks import IN_FLIGHT, TIME_SHIFT, agent_of, is_before_meeting, is_ordered_in, stamp_for
-from .shared_races import GRANULE_SHIFT, cells_at, split
+from .shared_races import GRANULE_SHIFT, cells_at, is_settled, make_whole, split
 from .state import ASYNC, LANES, READS, Cell, Warp
 
 
@@ -93,13 +92,10 @@ def watch_usual_writes(warp: Warp, lanes: int, access: int, size: int) -> int:
         if halvings < wanted:
             split(block, place, halvings, wanted)
         elif halvings > wanted:
-            if wanted or not are_free(
-                warp, cells_at(block, place, halvings), 1 << halvings, first_thread + lane, barrier
-            ):
+            if wanted or not is_settled(block, cells_at(block, place, halvings), 1 << halvings):
                 lanes &= ~(1 << lane)
                 continue
-            all_halvings[place >> GRANULE_SHIFT] = cell.write = 0
-            cell.read = cell.other_read = 0
+            make_whole(block, place, 0)
         if is_free(warp, cell, first_thread + lane, barrier, is_landing):
             cell.write = first_stamp + (lane & lane_mask)
         else:
@@ -113,13 +109,3 @@ def is_free(warp: Warp, cell: Cell, thread: int, barrier: int, is_landing: bool)
     if not (is_landing if write & IN_FLIGHT else is_over(warp, thread, write, barrier)):
         return False
     return is_over(warp, thread, cell.read, barrier) and is_over(warp, thread, cell.other_read, barrier)
-
-
-@inline
-def are_free(warp: Warp, cells: Array[Cell], count: int, thread: int, barrier: int) -> bool:
-    """Whether all their accesses were over before the last barrier, so that the cells can become one."""
-    for index in range(count):
-        cell = cells[index]
-        if cell.write & IN_FLIGHT or max(cell.write, max(cell.read, cell.other_read)) >= barrier:
-            return False
-    return True

@@ -4,13 +4,22 @@ Nearly always they all lie in one buffer or variable, which is then found once. 
 way of a single thread. In a run, each lane's address follows the last one's, and one comparison checks them all.
 """
 
-from ..addresses import GLOBAL, RANK_SHIFT, REGION_BITS, SHARED
+from ..addresses import GLOBAL, RANK_SHIFT, SHARED
 from ..llvm.native import copy, fill, inline, lowest_bit, separate
 from ..llvm.rows import farthest_long, longs_within, words_within
 from ..llvm.structs import Bytes, Words
 from .clocks import stamp_for
 from .lane_conflicts import note_access
-from .memory import STAGED_OFFSET, find_segment, locate, offset_in, read_shared, touch_sparse, write_shared_from
+from .memory import (
+    STAGED_OFFSET,
+    find_segment,
+    locate,
+    offset_in,
+    read_shared,
+    region_of,
+    touch_sparse,
+    write_shared_from,
+)
 from .state import GENERIC, LANES, READS, SIZE_MASK, SPACE_SHIFT, GlobalRegion, LaunchState, Warp, thread_at
 from .usual_accesses import watch_usual_reads, watch_usual_writes
 
@@ -65,11 +74,6 @@ def store_lanes(warp: Warp, lanes: int, access: int, size: int) -> None:
             thread = thread_at(warp, lane)
             copy(thread.address + STAGED_OFFSET, data + lane * size, min(size, 16))
             copy(locate(thread, addresses[lane], access), data + lane * size, size)
-
-
-@inline
-def region_of(machine: LaunchState, address: int) -> GlobalRegion:
-    return machine.regions[address >> REGION_BITS & machine.region_mask]
 
 
 @inline
