@@ -72,7 +72,7 @@ class ForkedProcess:
 def _start_afresh(stdin: int, output: int, env: Mapping[str, str]) -> None:
     allow_forking(False)
     gc.freeze()  # the parent's garbage must not be cleaned up here: that would delete its temporary files
-    gc.set_threshold(700)
+    gc.set_threshold(5_000)
     os.setsid()
     signal.signal(signal.SIGINT, signal.default_int_handler)
     signal.signal(signal.SIGTERM, signal.SIG_DFL)

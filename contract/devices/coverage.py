@@ -1,7 +1,8 @@
 """Which source lines the emulator was given, and which of them it ran."""
 
+import functools
 import itertools
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 
@@ -13,7 +14,8 @@ class Coverage:
     unreached: frozenset[str] = frozenset()
 
     @staticmethod
-    def of_launch(lines: Sequence[frozenset[str]], has_run: bytes) -> "Coverage":
+    @functools.lru_cache(maxsize=256)  # a kernel's launches take few paths
+    def of_launch(lines: tuple[frozenset[str], ...], has_run: bytes) -> "Coverage":
         """Both go by basic block."""
         reached = frozenset().union(*itertools.compress(lines, has_run))
         return Coverage(reached, frozenset().union(*lines) - reached)

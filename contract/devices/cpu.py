@@ -18,6 +18,7 @@ from contract.devices.failures import CannotRun, Crashed, Diagnostic, TimedOut
 from contract.devices.launch_limits import Launch, cluster_of
 from contract.devices.machine import EMULATED_ARCH
 from contract.devices.tensor_maps import TensorMap
+from contract.emulator.results import host_address
 from contract.spec.targets import capability
 
 # A read of unwritten shared memory is often discarded, so it fails `written` only where it reaches an output.
@@ -37,7 +38,7 @@ class CpuDevice(Device):
 
     def place(self, name: str, buffer: Buffer) -> Allocation:
         slot = self.allocations.free_slot()
-        allocation = Allocation(name, emulator.address(slot), buffer.size, buffer, buffer.data.ctypes.data)
+        allocation = Allocation(name, emulator.address(slot), buffer.size, buffer, host_address(buffer.data))
         return self.allocations.add(allocation, slot)
 
     def prepare(self, module: Binary, entry: Entry, name: str) -> list[Diagnostic]:
@@ -75,7 +76,8 @@ class CpuDevice(Device):
     def launch(
         self, module: Binary, entry: Entry, launch: Launch, arguments: Sequence[bytes], conditions: Conditions
     ) -> list[Diagnostic]:
-        program, launch = self._program(module), replace(launch, cluster=cluster_of(launch, entry))
+        program, cluster = self._program(module), cluster_of(launch, entry)
+        launch = launch if cluster == launch.cluster else replace(launch, cluster=cluster)
         buffers = [
             emulator.GlobalBuffer(each.name, each.buffer.data, isinstance(each.buffer, SparseBuffer))
             if each and each.buffer
@@ -106,7 +108,8 @@ class CpuDevice(Device):
     def take_coverage(self) -> Coverage:
         launches, self._reached = self._reached, set()
         return Coverage.joined(
-            Coverage.of_launch(self._program(module).lines(symbol), reached) for module, symbol, reached in launches
+            Coverage.of_launch(tuple(self._program(module).lines(symbol)), reached)
+            for module, symbol, reached in launches
         )
 
     def spread(self, pool: np.ndarray, rows: int, seed: int, turn: int) -> np.ndarray:

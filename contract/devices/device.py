@@ -18,6 +18,7 @@ from contract.devices.failures import Diagnostic
 from contract.devices.launch_limits import Launch
 from contract.devices.sampling import Sample
 from contract.devices.tensor_maps import TensorMap
+from contract.emulator.results import host_address
 from contract.numerics.arrays import Array
 
 _MAP_NORESERVE = 0x4000
@@ -87,7 +88,7 @@ class HostBuffer(Buffer):
         """An `image` is the memory for it and its guards."""
         if image is None:
             raw = np.empty(size + 2 * HOST_BAND + ALIGNMENT, np.uint8)
-            image = raw[-raw.ctypes.data % ALIGNMENT :][: size + 2 * HOST_BAND]
+            image = raw[-host_address(raw) % ALIGNMENT :][: size + 2 * HOST_BAND]
         self.image, band = image, (image.size - size) // 2
         self.content, self.size, self.guard, self.band = content, size, guard, band
         self.image[:band] = self.image[band + size :] = guard

@@ -6,7 +6,6 @@ import operator
 import threading
 from array import array
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -21,7 +20,7 @@ from .llvm.native import routine
 from .llvm.structs import fields, pack_record, size_of
 from .messages import Events
 from .places import Places
-from .results import ChosenBlocks, GlobalBuffer, LaunchResult, Reach
+from .results import ChosenBlocks, GlobalBuffer, LaunchResult, Reach, host_address
 from .runtime.grid import WORKSPACE_BYTES, run_grid
 from .runtime.state import LANES, ONE_BY_ONE, GlobalRegion, LaunchState, Segment, SiteReach, SparseRegion, Stop
 from .variables import DYNAMIC_SHARED, RESERVED_SHARED, aligned
@@ -49,7 +48,7 @@ class LaunchSettings(NamedTuple):
 class _Workspace(threading.local):
     def __init__(self) -> None:
         self.memory = np.zeros(WORKSPACE_BYTES, np.uint8)
-        self.address = self.memory.ctypes.data
+        self.address = host_address(self.memory)
 
 
 _WORKSPACE = _Workspace()
@@ -65,9 +64,10 @@ class LoadedKernel:
         self.steps, self.literal_rows = np.array(translation.steps, np.int64), array("B", translation.literal_rows)
         for code, gaps in translation.codes.items():
             self.steps[gaps] = load(code)
+        self.first_step = host_address(self.steps)
         self.run_grid = _RUN_GRID(load(compile_routine(routine(run_grid), cache)))
         used = self.listing.tables
-        self.tables = array("q", [load_table(name).ctypes.data if name in used else 0 for name in ENTRIES])
+        self.tables = array("q", [host_address(load_table(name)) if name in used else 0 for name in ENTRIES])
         self.stops = array("q")
         for stop in self.listing.stops:
             handler = load(stop.handler) if stop.handler else 0
@@ -101,8 +101,8 @@ class LoadedKernel:
             one_by_one = state.rerun == ONE_BY_ONE
             written = {each for each in named if GlobalRegion(_start_of(regions) + each * _REGION_BYTES).is_written}
         reaches = tuple(reach for table in sparse.values() for reach in table.reaches())
-        outcome = events.outcome(state)
-        return replace(outcome, reached=reached, reaches=reaches, blocks_run=state.blocks_run, one_by_one=one_by_one)
+        faults, printed = events.outcome()
+        return LaunchResult(faults, state.steps, printed, reached, reaches, state.blocks_run, one_by_one)
 
     def _run(
         self,
@@ -125,7 +125,7 @@ class LoadedKernel:
         on_event = _ON_EVENT(events.handle)
         machine = pack_record(
             LaunchState,
-            code=self.steps.ctypes.data,
+            code=self.first_step,
             stops=_start_of(self.stops),
             tables=_start_of(self.tables),
             on_event=ctypes.c_void_p.from_buffer(on_event).value or 0,
@@ -174,7 +174,7 @@ class LoadedKernel:
             faulted_sites=_start_of(scratch) + 8 * LANES + 48,
             prints_left=_MAX_PRINTS,
             reached=_start_of(reached),
-            chosen=chosen.numbers.ctypes.data if chosen else 0,
+            chosen=host_address(chosen.numbers) if chosen else 0,
             chosen_count=len(chosen.numbers) if chosen else 0,
             chosen_steps=chosen.steps if chosen else 0,
         )
@@ -195,7 +195,7 @@ class LoadedKernel:
             if variable is DYNAMIC_SHARED:
                 space, size, offset = SHARED, dynamic_bytes, layout.ends[SHARED]
             elif variable in layout.module_variables.memory:
-                space, size, offset = CONST, variable.size, layout.module_variables.memory[variable].ctypes.data
+                space, size, offset = CONST, variable.size, host_address(layout.module_variables.memory[variable])
             elif variable in layout.offsets:
                 space, size, offset = layout.space_of(variable), variable.size, layout.offsets[variable]
             else:
@@ -220,7 +220,7 @@ class _SparseTable:
     def __init__(self, buffer: GlobalBuffer, listing: Listing) -> None:
         self._buffer, self._listing = buffer, listing
         self._sites = np.zeros((len(listing.sites), len(fields(SiteReach))), np.int64)
-        self.record = pack_record(SparseRegion, size=buffer.memory.nbytes, sites=self._sites.ctypes.data)
+        self.record = pack_record(SparseRegion, size=buffer.memory.nbytes, sites=host_address(self._sites))
 
     def reaches(self) -> Iterator[Reach]:
         for site, (end, blocks, _) in enumerate(self._sites.tolist()):
@@ -238,6 +238,6 @@ def _region_table(named: dict[int, GlobalBuffer], sparse: dict[int, _SparseTable
             raise ValueError(f"the memory of `{buffer.name}` must be contiguous and writable")
         size, record = (0, _start_of(sparse[region].record)) if buffer.is_sparse else (memory.nbytes, 0)
         first = region * _REGION_BYTES // 8
-        values = (addresses.region_start(region), size, memory.ctypes.data, record, region in written)
+        values = (addresses.region_start(region), size, host_address(memory), record, region in written)
         table[first : first + len(values)] = array("q", values)
     return table

@@ -7,9 +7,9 @@ from .codegen.listing import Listing
 from .places import Places
 from .printing import MAX_STRING, format_values
 from .ptx.syntax import Instruction
-from .results import Fault, FaultKind, Hang, LaunchResult, Stopped, Trap
+from .results import Fault, FaultKind, Hang, Stopped, Trap
 from .runtime import clocks, state
-from .runtime.state import LaunchState, Mbarrier, Thread
+from .runtime.state import Mbarrier, Thread
 
 _KINDS: dict[int, FaultKind] = {
     state.OUT_OF_BOUNDS: "out of bounds",
@@ -47,12 +47,13 @@ class Events:
         self.waits: dict[Instruction, str] = {}
         self.error: BaseException | None = None
 
-    def outcome(self, machine: LaunchState) -> LaunchResult:
+    def outcome(self) -> tuple[tuple[Fault, ...], str]:
+        """The faults and the printed text, unless an error has ended the launch."""
         if isinstance(self.error, Stopped):
             self.error.faults = tuple(self.faults)
         if self.error:
             raise self.error
-        return LaunchResult(tuple(dict.fromkeys(self.faults)), machine.steps, "".join(self.printed))
+        return tuple(dict.fromkeys(self.faults)), "".join(self.printed)
 
     def handle(self, event: int, thread_address: int, first: int, second: int, third: int) -> int:
         """Called from native code, which an exception cannot pass through."""

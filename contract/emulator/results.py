@@ -1,7 +1,7 @@
 """What a launch is given, and what it answers."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,6 +14,11 @@ class GlobalBuffer:
     name: str
     memory: NDArray[np.uint8]  # one-dimensional and contiguous: the exact extent that may be touched
     is_sparse: bool = False  # its memory is never touched: reads find zeros, and writes are dropped
+
+
+def host_address(memory: NDArray[Any]) -> int:
+    """`memory.ctypes` runs an import at each use, which takes several times as long."""
+    return int(memory.__array_interface__["data"][0])
 
 
 @dataclass(frozen=True)

@@ -20,7 +20,7 @@ from ..ptx.syntax import TYPE_BITS, Negated, Operand, Register
 from ..runtime import warp_memory
 from ..runtime.async_copies import issue_copies, wait_for_copies
 from ..runtime.clocks import acquire, fence_proxy, publish
-from ..runtime.global_races import check_read, note_signal, note_write, watch_update
+from ..runtime.global_races import check_read, check_reads, note_signal, note_write, watch_update
 from ..runtime.state import ALL_LANES, LANES, READS, STRONG, WRITES, LaunchState, Warp
 from .floats import Arithmetic, extreme_of
 from .table import FLOATS, instruction
@@ -110,7 +110,10 @@ def load(op: Operation) -> None:
     count, size = vector_length(op, 0, type), type.bits // 8
     space = space_of_access(op, op.operands[1], space)
     is_watched = _may_hand_over(op, space) and not order and "nc" not in op.instruction.modifiers
-    if not (order or is_watched) and _suits_warp(op, op.operands[1], space, count * size, READS):
+    if not order and _suits_warp(op, op.operands[1], space, count * size, READS):
+        if is_watched:
+            op.code.store(address_of(op, op.operands[1], space), op.function.field(LaunchState, "addresses"))
+            op.function.call_for_warp(routine(check_reads), describe(op, space, count * size, READS))
         data = _by_warp(op, op.operands[1], space, count * size)
         op.result(*op.code.load(type.times(count * LANES), data).deinterleave(count))
         return

@@ -55,6 +55,11 @@ def farthest_long(start: int, mask: int) -> int:
     return int(max(each if mask >> index & 1 else 0 for index, each in enumerate(_longs(start))))
 
 
+@primitive(lambda start, mask: mask.to(U32).view(BOOL).select(_row(start, S64), S64.highest).reduce("smin"))
+def least_long(start: int, mask: int) -> int:
+    return int(min(each for index, each in enumerate(_longs(start)) if mask >> index & 1))
+
+
 def _stepping_longs(start: Value, first: Value, step: Value) -> Value:
     offsets = (start.code.counting(U32, COUNT) * step.to(U32)).to(S64)
     return _mask(_row(start, S64).eq(offsets + first))

@@ -44,7 +44,7 @@ class ScaledProduct:
 
     def _compute(self, rows: Value) -> None:
         code = rows.code
-        a, b = load_fragments(rows, A_ROW, 4), load_fragments(rows, B_ROW, 2)
+        a, b = code.offset(rows, A_ROW * ROW_BYTES), code.offset(rows, B_ROW * ROW_BYTES)
         adder, terms_of = (HOPPER, self._products(a, b)) if self.blocks == 1 else (BLACKWELL_FP4, _sums_of_16(a, b))
         pair, single = (code.load(U32, rows, row * ROW_BYTES).to(S64) for row in (A_CHOICE_ROW, B_CHOICE_ROW))
         (offered,) = load_fragments(code.offset(rows, (pair & 1) * 8), A_SCALES_ROW, 1)
@@ -63,8 +63,8 @@ class ScaledProduct:
 
         each_column(code.offset(rows, C_ROW * ROW_BYTES), update)
 
-    def _products(self, a: list[Value], b: list[Value]) -> Terms:
-        factors = DecodedFactors(a, b, self.a, self.b)
+    def _products(self, a: Value, b: Value) -> Terms:
+        factors = DecodedFactors(a, b, 8, self.a, self.b)
         return lambda column: [([x * y for x, y in factors.of_column(column)], factors.top_of_column(column))]
 
     def _decoded(self, codes: Value) -> tuple[Value, Value]:
@@ -74,9 +74,9 @@ class ScaledProduct:
         return widen(codes & 0x7F, E4M3), exponents_of(codes, E4M3)
 
 
-def _sums_of_16(a: list[Value], b: list[Value]) -> Terms:
+def _sums_of_16(a: Value, b: Value) -> Terms:
     """Sixteen FP4 products are added exactly, and the sum is aligned by its scales alone."""
-    sides = (by_depth(a), b)
+    sides = (load_fragments(by_depth(a, range(4)), 0, 4), load_fragments(b, 0, 2))
     nibbles = [[spill([widen(word >> at & 15, E2M1) for word in side]) for side in sides] for at in range(0, 32, 4)]
 
     def terms(column: Value) -> list[tuple[list[Value], Value]]:

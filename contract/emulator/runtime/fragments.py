@@ -3,12 +3,12 @@
 A column is a token in most kernels, and those that only fill the tile can then be passed over.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import reduce
 
 from ..float_formats import BRAIN, FORMATS, FloatFormat, widen
-from ..llvm.ir import F32, S16, S32, S64, U16, U32, Routine, Type, Unit, Value
+from ..llvm.ir import BOOL, F32, S16, S32, S64, U16, U32, Routine, Type, Unit, Value
 from ..llvm.structs import fields
 from .fused_sums import ORDINARY_OPERAND, exponents_of
 from .state import LANES, Warp
@@ -53,11 +53,16 @@ def spill(fragments: list[Value]) -> Value:
     return to
 
 
-def by_depth(fragments: list[Value]) -> list[Value]:
-    """Each upper fragment and the lower one after it as four words of k, with all the rows in each."""
-    order = [4 * row + word for word in range(4) for row in ROW_ORDER]
-    joined = [upper.shuffle(order, lower) for upper, lower in zip(fragments[::2], fragments[1::2], strict=True)]
-    return [each.code.load(each.type, spill([each]), volatile=True) for each in joined]
+def by_depth(fragments: Value, order: Sequence[int]) -> Value:
+    """Each upper fragment and the lower one after it as four words of k, with all the rows in each, on the stack."""
+    code = fragments.code
+    to = code.variable(FRAGMENT, len(order))
+    for place, number in enumerate(order):
+        fragment = code.load(FRAGMENT, fragments, number * ROW_BYTES, volatile=True)
+        for word in range(4):
+            rows = fragment.shuffle([4 * row + word for row in ROW_ORDER[: HEIGHT // 2]])
+            code.store(rows, to, (place // 2 * 4 + word) * 4 * HEIGHT + place % 2 * 2 * HEIGHT, volatile=True)
+    return to
 
 
 def each_column(c: Value, update: Callable[[Value, Value], Value], rows: Value | None = None) -> None:
@@ -65,9 +70,8 @@ def each_column(c: Value, update: Callable[[Value, Value], Value], rows: Value |
 
     Given the exchange's `rows`, a column whose c and b are the same as the last one's gets its result.
     """
-    code, held = c.code, load_fragments(c, 0, 4)
-    even, odd = by_depth([held[0], held[2], held[1], held[3]])
-    given, results = spill([even, odd]), code.variable(even.type, 2)
+    code = c.code
+    given, results = by_depth(c, (0, 2, 1, 3)), code.variable(FRAGMENT, 4)
 
     def start_of(column: Value) -> Value:
         return ((column & 1) * 4 + (column >> 1)) * (4 * HEIGHT)
@@ -82,7 +86,7 @@ def each_column(c: Value, update: Callable[[Value, Value], Value], rows: Value |
                 code.jump(done)
         code.store(update(sums, column), result)
         code.begin(done)
-    even, odd = (code.load(even.type, results, parity * 2 * ROW_BYTES) for parity in (0, 1))
+    even, odd = (code.load(U32.times(2 * LANES), results, parity * 2 * ROW_BYTES) for parity in (0, 1))
     orders = [
         [HEIGHT * (lane % 4) + ROW_ORDER.index(first + lane // 4) for lane in range(LANES)]
         for first in (0, HEIGHT // 2)
@@ -122,37 +126,46 @@ class _DecodedOperand:
     is_unusual: Value
 
 
-def _decode(fragments: list[Value], name: str) -> _DecodedOperand:
+def _decode(fragments: Value, count: int, name: str) -> _DecodedOperand:
+    """In a loop, since one fragment is all that the host's registers hold."""
+    code = fragments.code
+    unusual = code.variable(BOOL)
+    code.store(code.constant(BOOL, 0), unusual)
+    with code.repeat(count) as index:
+        values, exponents, is_unusual = _decode_words(code.load(FRAGMENT, fragments, index * ROW_BYTES), name)
+        arrays = [code.variable(FRAGMENT, count) for _ in (*values, *exponents)]
+        for array, decoded in zip(arrays, (*values, *exponents), strict=True):
+            code.store(decoded, array, index * ROW_BYTES)
+        code.store(code.load(BOOL, unusual) | is_unusual, unusual)
+    return _DecodedOperand(arrays[: len(values)], arrays[len(values) :], code.load(BOOL, unusual))
+
+
+def _decode_words(words: Value, name: str) -> tuple[list[Value], list[Value], Value]:
     if name == "tf32":  # it ignores the low bits, and fills both halves of its word
-        fragments = [fragment & ~0x1FFF for fragment in fragments]
-        format, values = BRAIN, [spill(fragments)]
-        halves = [((word >> 16 | (word & 0xFFFF).min(1)) * 0x10001).view(U16) for word in fragments]
+        words &= ~0x1FFF
+        format, values, halves = BRAIN, [words], ((words >> 16 | (words & 0xFFFF).min(1)) * 0x10001).view(U16)
     elif (format := FORMATS[name]).bits == 16:
-        values = [spill([widen(word >> shift & 0xFFFF, format) for word in fragments]) for shift in (0, 16)]
-        halves = [word.view(U16) for word in fragments]
+        values, halves = [widen(words >> shift & 0xFFFF, format) for shift in (0, 16)], words.view(U16)
     else:
-        return _decode_bytes(fragments, format)
-    exponents = [exponents_of(each, format) for each in halves]
-    return _DecodedOperand(values, [spill(exponents)], is_unusual(halves, format, ORDINARY_OPERAND))
+        return _decode_bytes(words, format)
+    return values, [exponents_of(halves, format)], is_unusual([halves], format, ORDINARY_OPERAND)
 
 
-def _decode_bytes(fragments: list[Value], format: FloatFormat) -> _DecodedOperand:
+def _decode_bytes(words: Value, format: FloatFormat) -> tuple[list[Value], list[Value], Value]:
     """Six bits lie at the low end of their byte, and four in its middle."""
     first, mask = 2 * (format.bits == 4), 2 * format.sign - 1
-    values = [spill([widen(word >> at & mask, format) for word in fragments]) for at in range(first, 32, 8)]
-    halves = [[word.view(U16) >> at & mask for word in fragments] for at in (first, first + 8)]
-    unusual = reduce(Value.__or__, ((codes & format.sign - 1) > format.largest for each in halves for codes in each))
-    return _DecodedOperand(
-        values, [spill([exponents_of(codes, format) for codes in each]) for each in halves], unusual.any()
-    )
+    values = [widen(words >> at & mask, format) for at in range(first, 32, 8)]
+    low, high = (words.view(U16) >> at & mask for at in (first, first + 8))
+    unusual = (low & format.sign - 1).max(high & format.sign - 1) > format.largest
+    return values, [exponents_of(low, format), exponents_of(high, format)], unusual.any()
 
 
 class DecodedFactors:
     """The float operands of one sum, from two fragments of a and one of b for each four words of k."""
 
-    def __init__(self, a: list[Value], b: list[Value], a_type: str, b_type: str) -> None:
-        self._a, self._b = _decode(by_depth(a), a_type), _decode(b, b_type)
-        self._words = 4 * len(b)
+    def __init__(self, a: Value, b: Value, words: int, a_type: str, b_type: str) -> None:
+        self._a = _decode(by_depth(a, range(words // 2)), words // 2, a_type)
+        self._b, self._words = _decode(b, words // 4, b_type), words
         self.are_unusual = self._a.is_unusual | self._b.is_unusual
 
     def of_column(self, column: Value) -> list[tuple[Value, Value]]:

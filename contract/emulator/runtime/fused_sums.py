@@ -37,23 +37,37 @@ class Adder:
         total = reduce(Value.__add__, ((term.to(F64) * scale).intrinsic("trunc") for term in terms))
         return total * power_of_two(top - self.kept_bits, 64)
 
-    def add_ordinary(self, factors: Sequence[tuple[Value, Value]], c: Value, top: Value) -> Value:
-        """The same, faster. Each aligned product is below 2^27, so sixteen of them add up in 32 bits."""
+    def add_ordinary(self, factors: Sequence[tuple[Value, Value]], c: Value, top: Value, format: FloatFormat) -> Value:
+        """The same, faster, and as codes. Each aligned product is below 2^27, so sixteen of them add up in 32 bits."""
         top = top.max(-ORDINARY_SUM)
         scale = power_of_two(self.kept_bits - top, 32)
         products = [(x * y * scale).to(S32) for x, y in factors]
-        sums = [reduce(Value.__add__, products[first : first + 16]).to(F64) for first in range(0, len(products), 16)]
-        return reduce(Value.__add__, sums, (c * scale).to(S32).to(F64)) * power_of_two(top - self.kept_bits, 64)
+        sums = [reduce(Value.__add__, products[first : first + 16]) for first in range(0, len(products), 16)]
+        sums.append((c * scale).to(S32))
 
-    def result(self, total: Value, format: FloatFormat, *, is_ordinary: bool = False) -> Value:
-        """The codes of a sum. An ordinary one is neither subnormal in f32 nor NaN."""
+        def in_doubles() -> Value:
+            total = reduce(Value.__add__, (each.to(F64) for each in sums))
+            return self.result(total * power_of_two(top - self.kept_bits, 64), format)
+
+        if format == HALF:
+            return in_doubles()
+        total, overflow = sums[0], sums[0].like(0)
+        for each in sums[1:]:
+            overflow |= (total + each ^ total) & (total + each ^ each)
+            total += each
+        size = (total < 0).select(-total, total).unsigned
+        size &= ~(size >> 24)  # without its 25th bit, a number rounds down
+        truncated = size.signed.to(F32) * power_of_two(top - self.kept_bits, 32)
+        codes = truncated.view(U32) & -(1 << 23 - self.result_bits) | total & SINGLE.sign
+        return c.code.unless(overflow < 0, codes, in_doubles)
+
+    def result(self, total: Value, format: FloatFormat) -> Value:
+        """The codes of a sum."""
         total += 0.0  # every zero is +0
         if format == HALF:
             rounded = narrow(total, HALF)
             return rounded.eq(HALF.sign).select(0, rounded)
         truncated = (total.view(U64) & -(1 << 52 - self.result_bits)).view(F64)
-        if is_ordinary:
-            return truncated.to(F32).view(U32)
         steps = 2.0 ** (126 + self.result_bits)
         subnormal = (total * steps).intrinsic("trunc") * (1 / steps) + 0.0
         return total.is_nan().select(

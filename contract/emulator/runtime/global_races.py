@@ -16,7 +16,7 @@ from ..llvm.structs import Array, Bytes, size_of
 from .clocks import TIME_SHIFT, agent_of, is_ordered, stamp_of
 from .memory import STAGED_OFFSET
 from .shared_races import same_bytes
-from .state import RACE, RACE_OF_BLOCKS, SIZE_MASK, Thread, Update, fault
+from .state import LANES, RACE, RACE_OF_BLOCKS, SIZE_MASK, Thread, Update, Warp, fault, thread_at
 
 TABLE_SIZE = 32749  # a prime, so that no stride crowds a few entries
 TABLE_BYTES = TABLE_SIZE * size_of(Update)
@@ -110,6 +110,15 @@ def note_signal(thread: Thread, address: int) -> None:
     for index in range(thread.machine.warp_count):
         known = cluster.clock if index == thread.warp.index else max(block.barrier_time, thread.warp.knows[index])
         released[index] = max(released[index], max(1, min(known, cluster.fence_time)))
+
+
+def check_reads(warp: Warp, lanes: int, access: int) -> None:
+    """The addresses are in the launch's `addresses`. Without a table, nothing has been written yet."""
+    machine = warp.machine
+    for position in range(LANES if machine.handovers.address else 0):
+        lane = machine.lane_order[position]
+        if lanes >> lane & 1:
+            check_read(thread_at(warp, lane), machine.addresses[lane], access)
 
 
 def check_read(thread: Thread, address: int, access: int) -> None:

@@ -32,7 +32,7 @@ MAX_RESIDENT_BLOCKS = 132 * 32
 MAX_RESIDENT_BYTES = 2 << 30
 MAX_SHUFFLED_CLUSTERS = 1 << 26
 DATA_BYTES = 32 * LANES  # of the widest access
-WORKSPACE_BYTES = 2 * CACHE_LINE + 16 * LANES + DATA_BYTES + LOG_BYTES + TOUCHED_BYTES
+WORKSPACE_BYTES = CACHE_LINE + 16 * LANES + DATA_BYTES + LOG_BYTES + TOUCHED_BYTES
 PATIENCE = 64  # rounds of polling, after which a cluster lets others run
 
 
@@ -64,14 +64,13 @@ def run_grid(machine: LaunchState) -> None:
     release(machine.updates.address)
     release(machine.handovers.address)
     drop_backups(machine)
-    machine.workspace[0] = machine.turn
     refuel(machine)
 
 
 def lay_out_workspace(machine: LaunchState) -> None:
-    """Only one warp runs at a time, so all use the same. Its first word counts turns over all launches."""
-    machine.turn = machine.workspace[0] + 1
-    machine.addresses = Array[int](lines(machine.workspace.address + 8))
+    """Only one warp runs at a time, so all use the same."""
+    machine.turn = 1
+    machine.addresses = Array[int](lines(machine.workspace))
     machine.shared_addresses = Words(machine.addresses.address + 8 * LANES)
     machine.places = Words(machine.shared_addresses.address + 4 * LANES)
     machine.data = machine.places.address + 4 * LANES

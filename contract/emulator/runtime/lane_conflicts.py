@@ -7,8 +7,8 @@ reported. Atomics may come in any order, so among themselves they count only in 
 The accesses of a turn are logged, and compared at its end. A buffer is left out until it is first written.
 """
 
-from ..llvm.native import allocate_unset, copy, inline, lowest_bit, release, separate
-from ..llvm.rows import stepping_longs
+from ..llvm.native import allocate_unset, copy, count_bits, fill, inline, lowest_bit, release, separate
+from ..llvm.rows import farthest_long, least_long, stepping_longs
 from ..llvm.structs import Array, size_of
 from .state import (
     ALL_LANES,
@@ -27,8 +27,8 @@ from .state import (
     out_of_memory,
 )
 
-MOST_LOGGED = 4096  # a longer turn is compared in parts
-TOUCHED_BITS = 14
+MOST_LOGGED = 4096  # of a longer turn only the footprint is kept, and whatever may conflict counts as a conflict
+TOUCHED_BITS = 18
 LOG_BYTES = MOST_LOGGED * (size_of(LoggedAccess) + 8 * LANES)
 TOUCHED_BYTES = size_of(Touched) << TOUCHED_BITS
 
@@ -49,7 +49,9 @@ def log_access(machine: LaunchState, region: GlobalRegion, lanes: int, access: i
     if access & WRITES and not region.has_backup:
         back_up(machine, region)
     if machine.logged == MOST_LOGGED:
-        end_turn(machine)
+        machine.long_turn = machine.turn
+        compare_accesses(machine)
+        machine.logged = 0
     is_one = not each and lanes != ALL_LANES
     if each:
         first = Array[int](each)[lowest_bit(lanes)] - lowest_bit(lanes) * (access & SIZE_MASK)
@@ -123,7 +125,7 @@ def drop_backups(machine: LaunchState) -> None:
 
 @inline
 def end_turn(machine: LaunchState) -> None:
-    if machine.logged > 1:
+    if machine.logged > 1 or machine.long_turn == machine.turn:
         compare_accesses(machine)
     machine.logged = 0
     machine.turn += 1
@@ -131,10 +133,15 @@ def end_turn(machine: LaunchState) -> None:
 
 @separate
 def compare_accesses(machine: LaunchState) -> None:
+    is_long = machine.long_turn == machine.turn
+    for index in range(machine.logged):
+        entry = machine.log[index]
+        if is_long or entry.region.write_turn == machine.turn:
+            add_to_footprint(machine, entry)
     backup = machine.backups
     while backup.address:
         region = backup.region
-        if region.write_turn == machine.turn and may_conflict(machine, region) and has_conflict(machine, region):
+        if region.write_turn == machine.turn and may_conflict(region) and (is_long or has_conflict(machine, region)):
             ask_for_rerun(machine, ONE_BY_ONE)
         backup = backup.earlier
 
@@ -143,52 +150,61 @@ def address_of(entry: LoggedAccess, lane: int) -> int:
     return entry.each[lane] if entry.each.address else entry.first + lane * (entry.access & SIZE_MASK)
 
 
-def may_conflict(machine: LaunchState, region: GlobalRegion) -> bool:
+def add_to_footprint(machine: LaunchState, entry: LoggedAccess) -> None:
+    region = entry.region
+    size = entry.access & SIZE_MASK
+    start = address_of(entry, lowest_bit(entry.lanes))
+    end = entry.first + LANES * size
+    pattern = (entry.first & LANES * size - 1) << 8 | size
+    if entry.each.address:
+        start = least_long(entry.each.address, entry.lanes)
+        end = farthest_long(entry.each.address, entry.lanes) + size
+        pattern = 0
+    if region.footprint_turn != machine.turn:
+        region.footprint_turn = machine.turn
+        region.low = region.high = start
+        region.pattern = pattern
+        region.lanes = 0
+        region.are_apart = region.are_strong = True
+    region.pattern = pattern if pattern == region.pattern else 0
+    region.are_apart &= start >= region.high or end <= region.low
+    region.are_strong &= entry.access & STRONG != 0
+    region.lanes |= entry.lanes
+    region.low = min(region.low, start)
+    region.high = max(region.high, end)
+
+
+def may_conflict(region: GlobalRegion) -> bool:
     """Not if each access lies beyond those before it, or if all deal the bytes out to the lanes in the same way."""
-    low = 1 << 62
-    high = pattern = lanes = 0
-    are_apart = are_alike = are_strong = True
-    for index in range(machine.logged):
-        entry = machine.log[index]
-        if entry.region.address != region.address:
-            continue
-        size = entry.access & SIZE_MASK
-        start = address_of(entry, lowest_bit(entry.lanes))
-        end = entry.first + LANES * size
-        if entry.each.address:
-            end = 0
-            for lane in range(LANES):
-                if entry.lanes >> lane & 1:
-                    start = min(start, entry.each[lane])
-                    end = max(end, entry.each[lane] + size)
-        own = (entry.first & LANES * size - 1) << 8 | size
-        are_alike = are_alike and not entry.each.address and (not pattern or own == pattern)
-        are_apart = are_apart and (start >= high or end <= low)
-        are_strong = are_strong and entry.access & STRONG != 0
-        pattern = own
-        lanes |= entry.lanes
-        low = min(low, start)
-        high = max(high, end)
-    return lanes & lanes - 1 != 0 and not (are_apart or are_alike or are_strong)
+    return region.lanes & region.lanes - 1 != 0 and not (region.are_apart or region.pattern or region.are_strong)
 
 
 def has_conflict(machine: LaunchState, region: GlobalRegion) -> bool:
-    """Compares them in pieces as wide as the narrowest. Its table may forget a piece, but never invents one."""
+    """Compares them in pieces as wide as the narrowest. More pieces than its table holds count as a conflict."""
     unit = SIZE_MASK
-    for index in range(machine.logged):
-        if machine.log[index].region.address == region.address:
-            unit = min(unit, machine.log[index].access & SIZE_MASK)
+    total = 0
     for index in range(machine.logged):
         entry = machine.log[index]
         if entry.region.address == region.address:
-            if visit(machine, entry, unit, False):
+            unit = min(unit, entry.access & SIZE_MASK)
+            total += count_bits(entry.lanes) * (entry.access & SIZE_MASK)
+    bits = 1  # a small table stays in the cache
+    while 1 << bits < 2 * min(total, region.high - region.low) // unit:
+        bits += 1
+    if bits > TOUCHED_BITS:
+        return True
+    fill(machine.touched.address, 0, size_of(Touched) << bits)
+    for index in range(machine.logged):
+        entry = machine.log[index]
+        if entry.region.address == region.address:
+            if visit(machine.touched, bits, entry, unit, False):
                 return True
-            visit(machine, entry, unit, True)
+            visit(machine.touched, bits, entry, unit, True)
     return False
 
 
 @inline
-def visit(machine: LaunchState, entry: LoggedAccess, unit: int, is_entered: bool) -> bool:
+def visit(table: Array[Touched], bits: int, entry: LoggedAccess, unit: int, is_entered: bool) -> bool:
     """Enters the access in the table, or else returns whether it conflicts with those that are there."""
     lanes = entry.lanes
     shift = LANES if entry.access & STRONG else 0
@@ -199,16 +215,22 @@ def visit(machine: LaunchState, entry: LoggedAccess, unit: int, is_entered: bool
         address = address_of(entry, lane)
         end = address + (entry.access & SIZE_MASK)
         while address < end:
-            piece = machine.touched[address * 0x2545F4914F6CDD1D >> 64 - TOUCHED_BITS & (1 << TOUCHED_BITS) - 1]
-            is_known = piece.start == address and piece.turn == machine.turn
+            piece = piece_at(table, bits, address)
             if is_entered:
                 piece.start = address
-                piece.turn = machine.turn
-                piece.touched = (piece.touched if is_known else 0) | 1 << lane + shift
-                piece.written = (piece.written if is_known else 0) | (entry.access & WRITES != 0) << lane + shift
-            elif is_known:
-                others = piece.touched if entry.access & WRITES else piece.written
-                if others & rivals & ~((1 << LANES) + 1 << lane):
-                    return True
+                piece.touched |= 1 << lane + shift
+                piece.written |= (entry.access & WRITES != 0) << lane + shift
+            elif (piece.touched if entry.access & WRITES else piece.written) & rivals & ~((1 << LANES) + 1 << lane):
+                return True
             address += unit
     return False
+
+
+@inline
+def piece_at(table: Array[Touched], bits: int, address: int) -> Touched:
+    """Its own entry, or else an empty one."""
+    mask = (1 << bits) - 1
+    index = address * 0x2545F4914F6CDD1D >> 64 - bits & mask
+    while table[index].start != address and table[index].start:
+        index = index + 1 & mask
+    return table[index]

@@ -199,6 +199,7 @@ def start_block(block: ThreadBlock) -> None:
     block.spare_registers = 0
     clear_barriers(block)
     fill(block.shared, machine.shared_byte, machine.shared_bytes)
+    fill(block.halvings.address, 0, granules_of(machine))  # the whole cells hold only stamps of earlier blocks
     local_bytes = machine.thread_bytes - machine.local_offset
     # The most that ptxas can have given each thread.
     registers = BLOCK_REGISTERS // (LANES * (machine.warp_count + WARPGROUP_WARPS - 1 & -WARPGROUP_WARPS)) & -8

@@ -63,6 +63,14 @@ class GlobalRegion(Struct):
     has_backup: int
     read_turn: int
     write_turn: int
+    # The footprint of one turn's accesses.
+    footprint_turn: int
+    low: int
+    high: int
+    pattern: int  # how each of them deals bytes out to the lanes, or 0 if they differ
+    lanes: int
+    are_apart: int
+    are_strong: int
 
 
 class Backup(Struct):
@@ -85,7 +93,6 @@ class Touched(Struct):
     """Masks of the lanes that have touched some global bytes, with those of strong accesses in the high half."""
 
     start: int
-    turn: int
     touched: int
     written: int
 
@@ -172,7 +179,7 @@ class LaunchState(Struct):
     chosen_count: int
     chosen_steps: int  # after which no more of them start
     blocks_run: int
-    workspace: Array[int]  # outlives the launch, so that its pages need not be mapped and zeroed again
+    workspace: int  # outlives the launch, so that its pages need not be mapped and zeroed again
     addresses: Array[int]  # see `warp_memory`
     shared_addresses: Words
     places: Words
@@ -181,6 +188,7 @@ class LaunchState(Struct):
     one_by_one: int
     rerun: int
     turn: int
+    long_turn: int  # the last that has filled the log
     log: Array[LoggedAccess]
     logged: int
     touched: Array[Touched]

@@ -75,7 +75,7 @@ class Product:
 
 
 def _integers(product: Product, rows: Value) -> None:
-    a, bits = spill(by_depth(load_fragments(rows, A_ROW, 4))), ELEMENT_BITS[product.a]
+    a, bits = by_depth(rows.code.offset(rows, A_ROW * ROW_BYTES), range(4)), ELEMENT_BITS[product.a]
 
     def element(words: Value, name: str, at: int) -> Value:
         return (words.view(Type(name[0], 32)) << 32 - bits - at >> 32 - bits).signed
@@ -109,9 +109,8 @@ def _floats(product: Product, rows: Value) -> None:
 def _in_steps(product: Product, adder: Adder, rows: Value, c: Value) -> None:
     code, words = rows.code, 4 if product.in_two_steps else min(adder.words, product.words)
     with code.repeat(product.words // words) as step:
-        a = load_fragments(code.offset(rows, step * (2 * ROW_BYTES)), A_ROW, words // 2)
-        b = load_fragments(code.offset(rows, step * ROW_BYTES), B_ROW, words // 4)
-        accumulate(DecodedFactors(a, b, product.a, product.b), rows, c, FORMATS[product.c], adder)
+        a, b = code.offset(rows, (step * 2 + A_ROW) * ROW_BYTES), code.offset(rows, (step + B_ROW) * ROW_BYTES)
+        accumulate(DecodedFactors(a, b, words, product.a, product.b), rows, c, FORMATS[product.c], adder)
 
 
 def _through_halves(product: Product, rows: Value, c: Value) -> None:
@@ -126,7 +125,7 @@ def _through_halves(product: Product, rows: Value, c: Value) -> None:
     with code.repeat(2) as half:
         a = [as_halves(each, product.a, half * 16) for each in load_fragments(rows, A_ROW, product.words // 2)]
         b = [as_halves(each, product.b, half * 16) for each in load_fragments(rows, B_ROW, product.words // 4)]
-        accumulate(DecodedFactors(a, b, "f16", "f16"), rows, total, format, HOPPER)
+        accumulate(DecodedFactors(spill(a), spill(b), product.words, "f16", "f16"), rows, total, format, HOPPER)
     pairs = zip(load_fragments(total, 0, 4), load_fragments(c, 0, 4), strict=True)
     store_fragments([narrow(widen(x, format) + widen(y, format), format) for x, y in pairs], c)
 
@@ -146,8 +145,8 @@ def accumulate(factors: DecodedFactors, rows: Value, c: Value, format: FloatForm
 
     def update(codes: Value, column: Value) -> Value:
         def added() -> Value:
-            total = adder.add_ordinary(factors.of_column(column), widen(codes, format), top_of(codes, column))
-            return adder.result(total, format, is_ordinary=True)
+            top = top_of(codes, column)  # first, or else every factor waits for it on the stack
+            return adder.add_ordinary(factors.of_column(column), widen(codes, format), top, format)
 
         if not keeps_c:
             return added()

@@ -4,11 +4,12 @@ Each function returns the lanes that it has dealt with. It leaves the others unt
 whole rule and makes the reports. The lanes' places in the block are in the launch's `places`.
 """
 
-from ..llvm.native import inline, lowest_bit
+from ..llvm.native import copy, inline, lowest_bit
 from ..llvm.rows import repeated_words
-from .clocks import IN_FLIGHT, TIME_SHIFT, agent_of, is_before_meeting, is_ordered_in, stamp_for
+from ..llvm.structs import size_of
+from .clocks import AUTHOR_MASK, IN_FLIGHT, TIME_SHIFT, agent_of, is_before_meeting, is_ordered_in, stamp_for
 from .shared_races import GRANULE_SHIFT, cells_at, is_settled, make_whole, split
-from .state import ASYNC, LANES, READS, Cell, Warp
+from .state import ALL_LANES, ASYNC, IN_ORDER, LANES, READS, Cell, Warp
 
 
 @inline
@@ -27,6 +28,8 @@ def watch_usual_reads(warp: Warp, lanes: int, first_stamp: int, size: int) -> in
     follows = repeated_words(places.address) & lanes & lanes << 1
     between = follows & follows >> 1
     left = lanes & ~between
+    if left == ALL_LANES:
+        left &= -1 << read_after_barrier(warp, first_stamp, size)
     unusual = 0
     while left:
         lane = lowest_bit(left)
@@ -46,6 +49,33 @@ def watch_usual_reads(warp: Warp, lanes: int, first_stamp: int, size: int) -> in
             if not is_read(warp, pieces[index], first_thread + lane, first_stamp + lane, start, barrier):
                 unusual |= 1 << lane
     return lanes & ~(unusual | between) if unusual else lanes
+
+
+@inline
+def read_after_barrier(warp: Warp, first_stamp: int, size: int) -> int:
+    """The commonest case. Returns the first lane that it does not fit."""
+    block = warp.block
+    places = warp.machine.places
+    wanted = GRANULE_SHIFT - lowest_bit(size)
+    cells = cells_at(block, 0, wanted)
+    halvings = block.halvings
+    start = warp.cluster.start_time << TIME_SHIFT
+    barrier = block.barrier_time << TIME_SHIFT
+    own = warp.number
+    knows = warp.knows
+    for lane in range(LANES):
+        cell = cells[places[lane] // size]
+        if halvings[places[lane] >> GRANULE_SHIFT] != wanted:
+            return lane
+        if cell.write < start or cell.write >= barrier or cell.write & IN_FLIGHT:
+            return lane
+        if cell.read >= barrier:
+            reader = (cell.read & AUTHOR_MASK) // LANES
+            if reader == own or cell.read >> TIME_SHIFT < knows[reader]:
+                return lane
+            cell.other_read = cell.read
+        cell.read = first_stamp + lane
+    return LANES
 
 
 @inline
@@ -82,7 +112,10 @@ def watch_usual_writes(warp: Warp, lanes: int, access: int, size: int) -> int:
     first_stamp |= IN_FLIGHT if access & READS else 0
     lane_mask = 0 if warp.copies_for else -1
     is_landing = access & ASYNC != 0 and not access & READS
-    for position in range(LANES):
+    first = 0
+    if lanes == ALL_LANES and warp.machine.schedule == IN_ORDER and not warp.copies_for:
+        first = write_after_barrier(warp, first_stamp, is_landing, size)
+    for position in range(first, LANES):
         lane = order[position]
         if not lanes >> lane & 1:
             continue
@@ -101,6 +134,35 @@ def watch_usual_writes(warp: Warp, lanes: int, access: int, size: int) -> int:
         else:
             lanes &= ~(1 << lane)
     return lanes
+
+
+@inline
+def write_after_barrier(warp: Warp, first_stamp: int, is_landing: bool, size: int) -> int:
+    """The commonest case. Returns the first lane that it does not fit."""
+    block = warp.block
+    places = warp.machine.places
+    wanted = GRANULE_SHIFT - lowest_bit(size)
+    whole = block.cells
+    cells = cells_at(block, 0, wanted)
+    halvings = block.halvings
+    barrier = block.barrier_time << TIME_SHIFT
+    in_flight = IN_FLIGHT if is_landing else 0
+    latest_write = 1 << 62 if is_landing else barrier
+    for lane in range(LANES):
+        granule = places[lane] >> GRANULE_SHIFT
+        cell = cells[places[lane] // size]
+        if halvings[granule] != wanted:
+            if halvings[granule]:
+                return lane
+            for piece in range(1 << wanted):
+                copy(cells[(granule << wanted) + piece].address, whole[granule].address, size_of(Cell))
+            halvings[granule] = wanted
+        if cell.write & IN_FLIGHT != in_flight or cell.write >= latest_write:
+            return lane
+        if cell.read >= barrier or cell.other_read >= barrier:
+            return lane
+        cell.write = first_stamp + lane
+    return LANES
 
 
 @inline

@@ -5,7 +5,7 @@ way of a single thread. In a run, each lane's address follows the last one's, an
 """
 
 from ..addresses import GLOBAL, RANK_SHIFT, SHARED
-from ..llvm.native import copy, fill, inline, lowest_bit, separate
+from ..llvm.native import copy, each_bit, fill, inline, lowest_bit, separate
 from ..llvm.rows import farthest_long, longs_within, words_within
 from ..llvm.structs import Bytes, Words
 from .clocks import stamp_for
@@ -88,12 +88,9 @@ def gather(warp: Warp, lanes: int, access: int, to: int, size: int) -> int:
         return lanes & ~reach_sparse(warp, region, lanes, access)
     note_access(machine, region, inside, access, 0, addresses.address)
     source = region.host - region.start
-    rest = lanes & ~inside
-    while inside:
-        lane = lowest_bit(inside)
-        inside &= inside - 1
+    for lane in each_bit(inside):
         copy(to + lane * size, source + addresses[lane], size)
-    return rest
+    return lanes & ~inside
 
 
 @separate
@@ -138,9 +135,7 @@ def load_shared(warp: Warp, lanes: int, addresses: Words, access: int, to: int, 
         usual = watch_usual_reads(warp, usual, stamp_for(warp.cluster, access, warp.number * LANES), size)
     rest = lanes & ~usual
     shared = warp.block.shared
-    while usual:
-        lane = lowest_bit(usual)
-        usual &= usual - 1
+    for lane in each_bit(usual):
         copy(to + lane * size, shared + places[lane], size)
     while rest:
         lane = lowest_bit(rest)
@@ -158,9 +153,7 @@ def store_shared(warp: Warp, lanes: int, addresses: Words, access: int, data: in
         usual = watch_usual_writes(warp, usual, access, size)
     rest = lanes & ~usual
     shared = warp.block.shared
-    while usual and not access & READS:
-        lane = lowest_bit(usual)
-        usual &= usual - 1
+    for lane in each_bit(0 if access & READS else usual):
         copy(shared + places[lane], data + lane * size, size)
     for position in range(LANES if rest else 0):
         lane = machine.lane_order[position]

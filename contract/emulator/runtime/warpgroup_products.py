@@ -169,7 +169,7 @@ def _add_floats(
     with code.when(is_unusual, unlikely=True):
         terms = [x.to(F64) * y.to(F64) for x, y in _pairs(a, b, columns)]
         finish(adder.result(adder.add([c, *terms], top), format))
-    finish(adder.result(adder.add_ordinary(_pairs(a, b, columns), c, top), format, is_ordinary=True))
+    finish(adder.add_ordinary(_pairs(a, b, columns), c, top, format))
     code.begin(done)
     return code.load(_REGISTER, result)
 

@@ -131,3 +131,28 @@ def test_a_register_of_lanes_that_wait_in_another_branch_is_kept():
         y[t + 64] = kept;"""
     wanted = [3 * t + t % 5 if t & 1 else 3 * t * (t + 32) ** (t % 5) % 1009 for t in range(32)]
     assert [run(body, schedule=schedule)[0][64:96].tolist() for schedule in range(3)] == [wanted] * 3
+
+
+@pytest.mark.parametrize("between", [200, 1500, 9000])
+@pytest.mark.parametrize("filler", ["z[i * 32 + t] = i;", "y[64 + (i * 7919 % n) * 32 + t] = i;"])
+def test_the_order_of_lanes_counts_however_many_accesses_lie_between(between, filler):
+    source = f"""extern "C" __global__ void k(int* y, int* z) {{
+      const int t = threadIdx.x, n = {between};
+      if (t == 0) y[0] = 1;
+      _Pragma("unroll 1") for (int i = 0; i < n; ++i) {filler}
+      asm volatile("" ::: "memory");
+      if (t == 1) y[0] = 2;
+    }}"""
+    for schedule, last in enumerate([2, 1]):
+        y, z = np.zeros((2, 64 + 32 * between), np.int32)
+        launch(cuda(source), 1, 32, y=y, z=z, settings={"schedule": schedule})
+        assert y[0] == last
+
+
+def test_a_long_turn_of_lanes_that_keep_to_their_own_bytes_stays_together():
+    source = """extern "C" __global__ void k(int* y) {
+      _Pragma("unroll 1") for (int i = threadIdx.x; i < 32 * 9000; i += 32) y[i] += i;
+    }"""
+    y = np.ones(32 * 9000, np.int32)
+    assert not launch(cuda(source), 1, 32, y=y).one_by_one
+    assert (y == np.arange(y.size) + 1).all()

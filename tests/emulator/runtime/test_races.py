@@ -1,9 +1,13 @@
 """Races in shared memory, and reads of what was never written."""
 
+import random
+
 import numpy as np
 import pytest
 
-from ..harness import cuda, launch
+from contract.emulator import Program
+
+from ..harness import cuda, launch, ptx_entry
 
 PRELUDE = """#define SHARED(pointer) "r"((unsigned)__cvta_generic_to_shared(pointer))
 #define COPY(to, from) asm volatile("cp.async.ca.shared.global [%0], [%1], 4;" :: SHARED(to), "l"(from) : "memory")
@@ -179,3 +183,58 @@ def test_a_block_releases_its_writes_before_it_signals(before, ticket, races, sc
         {("race", True)} if races else set()
     )
     assert (y == 3).all()
+
+
+def random_program(rng):
+    """Barriers, and loads and stores by whole warps. Thread t takes piece `start + (t ^ flip)`."""
+    steps = []
+    for _ in range(rng.randrange(3, 8)):
+        warps, size = rng.choice([(0,), (1,), (2,), (0, 1, 2)]), rng.choice([4, 8, 16, 16])
+        access = rng.choice(["ld", "ld", "st"]), warps, size, rng.choice([0, 0, 31]), rng.choice([0, 0, 1, 32, 64])
+        steps += [None] * (rng.random() < 0.5) + [access]
+    return [("st", (0, 1, 2), 16, 0, 0), ("st", (0, 1, 2), 16, 96, 0), None, *steps]
+
+
+def has_race(steps):
+    touched = {}
+    for step in steps:
+        if step is None:
+            touched.clear()
+            continue
+        name, warps, size, start, flip = step
+        for thread in (32 * warp + lane for warp in warps for lane in range(32)):
+            first = (start + (thread ^ flip)) * size
+            for word in range(first, first + size, 4):
+                earlier = touched.setdefault(word, set())
+                if any(other != thread and "st" in (name, kind) for other, kind in earlier):
+                    return True
+                earlier.add((thread, name))
+    return False
+
+
+def ptx_of(steps):
+    """No two stores write the same value, since that would be no race."""
+    body = ".shared .align 16 .b8 s[3072]; .reg .b32 r, a, v<4>; .reg .pred p; mov.u32 i, %tid.x;"
+    for number, step in enumerate(steps):
+        if step is None:
+            body += "bar.sync 0;"
+            continue
+        name, warps, size, start, flip = step
+        body += f"shr.u32 r, i, 5; shr.u32 r, {sum(1 << w for w in warps)}, r; and.b32 r, r, 1; setp.ne.u32 p, r, 0;"
+        body += f"mov.u32 a, s; xor.b32 r, i, {flip}; mad.lo.u32 a, r, {size}, a; add.u32 r, i, {100 * number};"
+        words = [f"v{index}" if name == "ld" else "r" for index in range(size // 4)]
+        operands = [f"{{{', '.join(words)}}}", f"[a+{start * size}]"][:: 1 if name == "ld" else -1]
+        body += f"@p {name}.shared{f'.v{len(words)}' * (size > 4)}.b32 {', '.join(operands)};"
+    return ptx_entry(body)
+
+
+def test_any_accesses_by_whole_warps_race_exactly_where_no_barrier_parts_them():
+    verdicts = set()
+    for seed in range(150):
+        steps = random_program(random.Random(seed))
+        program, unused = Program(ptx_of(steps)), np.zeros(1, np.uint32)
+        for schedule in range(2):
+            faults = launch(program, 2, 96, settings={"schedule": schedule}, memory=unused, out=unused).faults
+            assert {fault.kind for fault in faults} == ({"race"} if has_race(steps) else set()), (steps, schedule)
+        verdicts.add(has_race(steps))
+    assert verdicts == {False, True}
