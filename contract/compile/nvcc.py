@@ -15,7 +15,9 @@ from contract.errors import NoVerdict
 from contract.spec.targets import base_architecture
 
 HOW_TO_GET_NVCC = "`pip install 'kernelgate[host]'` brings it (in a clone, '.[host]'); or set CUDA_HOME to a toolkit"
-_SETTINGS = ("NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS", "NVCC_CCBIN", "CPATH", "CPLUS_INCLUDE_PATH", "LIBRARY_PATH")
+PATH_LISTS = ("CPATH", "C_INCLUDE_PATH", "CPLUS_INCLUDE_PATH")
+MORE_FLAGS = ("NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS")
+_SETTINGS = (*PATH_LISTS, *MORE_FLAGS, "NVCC_CCBIN", "LIBRARY_PATH")
 
 
 @functools.cache

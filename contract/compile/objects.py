@@ -20,6 +20,7 @@ from cuda import pathfinder
 from contract.compile import nvcc, pytorch, volta
 from contract.compile.cache import cached, key_of
 from contract.compile.copies import private_copy
+from contract.compile.headers import are_current, describe_headers, report_headers
 from contract.compile.nvrtc import Compiled, CompileFailed
 from contract.errors import NoVerdict, printable, short_path
 from contract.spec.sources import Source
@@ -77,17 +78,18 @@ def compile_object(source: Source, wrapper: str, arch: str, *, with_torch: bool)
             if with_torch and _HALF_TYPE.search(made["error"]):
                 other = _compile(source, wrapper, flags)
                 made = made if other["error"] == made["error"] else other
-        if made["error"] and not (made["headers"] and _ERROR_IN_THE_TEXT.search(made["error"])):
+        if made["error"] and not (made["headers"]["files"] and _ERROR_IN_THE_TEXT.search(made["error"])):
+            report_headers(made["headers"], source)
             raise _failure(made["error"])  # the cause may be gone next time, and nothing would tell
         return made
 
-    made = cached(key, make, lambda stored: all(_digest(file) == each for file, each in stored["headers"].items()))
-    # For contract/dependencies, which sees only what Python opens.
-    sys.audit("kernelgate.headers", made["headers"].keys() - set(map(str, source.files)))
+    made = cached(key, make, lambda stored: are_current(stored["headers"]))
+    headers = made["headers"]
+    report_headers(headers, source)
     if made["error"]:
         raise _failure(made["error"])
     device = Compiled(made["ptx"], made["cubin"], made["log"], {}) if made["ptx"] else None
-    return ObjectFile(key_of(key, made["headers"]), source, made["object"], device, made["fatbin"])
+    return ObjectFile(key_of(key, headers["files"], headers["found"]), source, made["object"], device, made["fatbin"])
 
 
 def link_flags(source: Source) -> list[str]:
@@ -116,6 +118,7 @@ def _library_header_folders() -> list[str]:
 
 def _compile(source: Source, wrapper: str, flags: list[str]) -> dict[str, Any]:
     with private_copy(source) as copy:
+        began = copy.root.stat().st_ctime_ns  # by the clock that stamps files
         work = copy.root / "kernelgate-build"
         work.mkdir()
         is_plain_c = source.main.suffix == ".c" and not wrapper
@@ -139,7 +142,7 @@ def _compile(source: Source, wrapper: str, flags: list[str]) -> dict[str, Any]:
         outside = [name for name in read if name.startswith("/") and not name.startswith(str(copy.root))]
         log = copy.with_original_paths(done.stdout)
         return {
-            "headers": {name: _digest(name) for name in outside},
+            "headers": describe_headers(source, outside, began),
             "error": _first_error(log, done.returncode) if done.returncode else "",
             "object": output("unit.o"),
             "ptx": copy.with_original_paths(output("unit*.ptx").decode(errors="replace")),
@@ -189,17 +192,8 @@ def _has_headers_of(name: str) -> bool:
 
 
 @functools.cache
-def _digest(file: str) -> str | None:
-    """Read once in a process, as sources are."""
-    try:
-        return hashlib.sha256(Path(file).read_bytes()).hexdigest()
-    except OSError:
-        return None
-
-
-@functools.cache
 def _own_text() -> list[str]:
-    return [Path(__file__).with_name(name).read_text() for name in ("objects.py", "copies.py")]
+    return [Path(__file__).with_name(name).read_text() for name in ("objects.py", "copies.py", "headers.py")]
 
 
 @contextlib.contextmanager

@@ -2,6 +2,8 @@
 
 import functools
 import os
+import re
+import sys
 from enum import Enum, auto
 from types import FrameType
 from typing import NamedTuple
@@ -10,6 +12,11 @@ from contract.dependencies.states import STANDARD_LIBRARY, is_in_site_packages
 from contract.spec.paths import PACKAGE
 
 _HERE = f"{PACKAGE}/dependencies/"
+_TOP_PACKAGE = re.compile(r".*/(?:site|dist)-packages/([^/.]+)")
+_KNOWN_PACKAGES = re.compile(
+    r"contract|numpy|ml_dtypes|llvmlite|_?yaml|pydantic_core|gguf|(func)?torch(gen)?|triton|cupy\w*|cuda|nvidia"
+)
+"""What their native code reads, and the programs that they start, are accounted for."""
 
 
 class Author(Enum):
@@ -30,6 +37,21 @@ def author_of(file: str) -> Author:
     return Author.PYTHON if file.startswith(STANDARD_LIBRARY) else Author.USER
 
 
+@functools.cache
+def foreign_package(file: str) -> str | None:
+    """The installed package that a file belongs to, unless it is a known one."""
+    match = _TOP_PACKAGE.match(file)
+    return match[1] if match and not _KNOWN_PACKAGES.fullmatch(match[1]) else None
+
+
+@functools.cache
+def is_routine_import(name: str, importer: str) -> bool:
+    """Libraries import on their hot paths, and such an import leads to nothing of the user's."""
+    top = name.partition(".")[0]
+    is_known = not top or top in sys.stdlib_module_names or bool(_KNOWN_PACKAGES.fullmatch(top))
+    return is_known and author_of(importer) in (Author.CHECKER, Author.LIBRARY)
+
+
 class Callers(NamedTuple):
     author: Author
     """Of the nearest caller outside Python's own library."""
@@ -39,8 +61,15 @@ class Callers(NamedTuple):
     """The files of Python's own library that lie between."""
     users_files: list[str]
     """All that are on the stack."""
+    packages: list[str]
+    """The foreign ones that are on the stack."""
     own_file: str
     """The checker's nearest, from the package's folder."""
+
+    @property
+    def is_foreign(self) -> bool:
+        """The nearest is the user's or a foreign package's, and so may do anything."""
+        return self.author is Author.USER or foreign_package(self.file) is not None
 
     def came_through(self, *modules: str) -> bool:
         return any(module in file for file in self.through for module in modules)
@@ -56,4 +85,5 @@ def callers_of(frame: FrameType | None, outermost: FrameType | None) -> Callers:
     through = [each.removeprefix(STANDARD_LIBRARY) for each in files[:nearest] if _HERE not in each]
     users = [os.path.abspath(each) for each in dict.fromkeys(files) if author_of(each) is Author.USER]  # noqa: PTH100
     own = next((each for each in files if author_of(each) is Author.CHECKER), "")
-    return Callers(author_of(file), file, through, users, own.rpartition("/contract/")[2])
+    packages = list(dict.fromkeys(filter(None, map(foreign_package, files))))
+    return Callers(author_of(file), file, through, users, packages, own.rpartition("/contract/")[2])

@@ -1,5 +1,6 @@
 """Tells a tracker of all that a process opens, imports, looks for and starts. A hook cannot be taken out again."""
 
+import _posixsubprocess
 import builtins
 import contextlib
 import functools
@@ -13,7 +14,7 @@ from importlib.machinery import SourceFileLoader
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from contract.dependencies.callers import Author, author_of
+from contract.dependencies.callers import Author, author_of, is_routine_import
 from contract.dependencies.states import Dependency, Kind
 
 if TYPE_CHECKING:
@@ -43,18 +44,20 @@ def tell(method: Any, *arguments: Any) -> None:
 @functools.cache
 def follow_files(tracker: "Tracker") -> None:
     _audit({"open": tracker.opening, "os.listdir": tracker.listing, "os.scandir": tracker.listing})
-    own_stat = os.stat
+    for name in ("stat", "lstat", "access"):  # they raise no audit event
+        setattr(os, name, _looking(tracker, getattr(os, name)))
 
-    @functools.wraps(own_stat)
-    def stat(path: Any, **options: Any) -> os.stat_result:
-        """It raises no audit event."""
+
+def _looking(tracker: "Tracker", own: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(own)
+    def look(path: Any, *arguments: Any, **options: Any) -> Any:
         if options.get("dir_fd") is None:
             tell(tracker.looking_for, path)
-        return own_stat(path, **options)
+        return own(path, *arguments, **options)
 
-    for functions in (os.supports_fd, os.supports_dir_fd, os.supports_follow_symlinks):
-        functions.add(stat)
-    os.stat = stat  # type: ignore[assignment]
+    for functions in (os.supports_fd, os.supports_dir_fd, os.supports_follow_symlinks, os.supports_effective_ids):
+        functions.update([look] if own in functions else [])
+    return look
 
 
 @functools.cache
@@ -63,22 +66,39 @@ def follow_code(tracker: "Tracker") -> None:
     methods: dict[str, Callable[..., None]] = {
         "import": tracker.loading_module,
         "ctypes.dlopen": tracker.loading_library,
-        "sqlite3.connect": tracker.loading_library,
+        "sqlite3.connect": tracker.opening_database,
         "os.rename": tracker.renaming,
         "kernelgate.headers": tracker.compiled_with,
+        "kernelgate.host_code": tracker.linking,
         "socket.connect": tracker.connecting,
         **dict.fromkeys(("tempfile.mkdtemp", "tempfile.mkstemp"), tracker.making_temporary),
-        **dict.fromkeys(("subprocess.Popen", "os.posix_spawn", "os.system", "os.fork"), tracker.starting),
+        **dict.fromkeys(("subprocess.Popen", "os.posix_spawn", "os.system", "os.fork", "os.forkpty"), tracker.starting),
     }
     _audit(methods)
     _wrap_imports(tracker)
-    own_variable = type(os.environ).__getitem__
+    _wrap_variables(tracker)
+    own_spawn = _posixsubprocess.fork_exec
+
+    def spawn(*arguments: Any) -> int:
+        """For multiprocessing, which raises no audit event."""
+        tell(tracker.starting, arguments[0][0])
+        return own_spawn(*arguments)
+
+    _posixsubprocess.fork_exec = spawn  # type: ignore[assignment]
+
+
+def _wrap_variables(tracker: "Tracker") -> None:
+    own_variable, own_names = type(os.environ).__getitem__, type(os.environ).__iter__
 
     def variable(environment: Any, name: Any) -> Any:
         tell(tracker.reading_variable, name, sys._getframe().f_back)
         return own_variable(environment, name)
 
-    type(os.environ).__getitem__ = variable  # type: ignore[method-assign, assignment]
+    def names(environment: Any) -> Any:
+        tell(tracker.listing_variables)
+        return own_names(environment)
+
+    type(os.environ).__getitem__, type(os.environ).__iter__ = variable, names  # type: ignore[method-assign, assignment]
 
 
 def _audit(methods: dict[str, Callable[..., None]]) -> None:
@@ -98,8 +118,10 @@ def _wrap_imports(tracker: "Tracker") -> None:
         try:
             return own_import(name, globals, locals, fromlist, level)
         finally:
-            package = globals.get("__package__") if level and isinstance(globals, dict) else None
-            tell(tracker.imported, "." * level + name, package, fromlist or (), sys._getframe().f_back)
+            caller = sys._getframe().f_back
+            if not (caller and is_routine_import("." if level else str(name), caller.f_code.co_filename)):
+                package = globals.get("__package__") if level and isinstance(globals, dict) else None
+                tell(tracker.imported, "." * level + name, package, fromlist or (), caller)
 
     @functools.wraps(own_import_module)
     def import_module(name: str, package: str | None = None) -> Any:

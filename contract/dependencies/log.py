@@ -11,7 +11,7 @@ from contract.dependencies.states import Dependency, Kind, States, was_written_s
 
 EVERYONE = ""
 LOADING = "/"
-"""The owner of what is read to load the contract. Any other is a kernel's label or a Python file's path."""
+"""The owner of what is read to load the contract. Any other is a kernel's label, a file's path or a package's name."""
 
 
 class LogWriter:
@@ -58,13 +58,13 @@ class DependencyLog:
         return True
 
     def reached_from(self, owners: Iterable[str]) -> set[Dependency]:
-        """What they read, what the Python files among that read, and so on."""
+        """What they read, what the Python files and packages among that read, and so on."""
         found: set[Dependency] = set()
         waiting = list(owners)
         while waiting:
             new = self.by_owner.get(waiting.pop(), set()) - found
             found |= new
-            waiting += [each.subject for each in new if each.kind is Kind.FILE]
+            waiting += [each.subject for each in new if each.kind in (Kind.FILE, Kind.PACKAGE)]
         return found
 
     def as_they_were_read(

@@ -14,6 +14,7 @@ from typing import NamedTuple
 from contract.spec.paths import PACKAGE
 
 MOST_HASHED_BYTES = 32 << 20
+SHELLS_OWN = {"_", "OLDPWD", "PWD", "SHLVL"}
 STANDARD_LIBRARY = f"{Path(os.__file__).parent}/"
 _SYSTEM = (STANDARD_LIBRARY, "/lib/", "/lib64/", "/usr/lib", "/usr/bin/", "/usr/include/", "/usr/local/cuda")
 _CLOCK_REALTIME_COARSE = 5
@@ -23,11 +24,14 @@ class Kind(StrEnum):
     FILE = "file"
     """Its content."""
     PATH = "path"
-    """Whether it is a file, a folder or nothing."""
+    """Whether it is a file, a folder or nothing; a file's size, and where a link leads."""
     LISTING = "listing"
     MODULE = "module"
     """What `import name` would find in a folder. The subject is folder/name."""
     VARIABLE = "variable"
+    """With no name, all of them."""
+    PACKAGE = "package"
+    """An installed one that is imported. It has no state, but leads to what that package reads."""
     UNSEEN = "unseen"
     """Work whose reads cannot be followed. The subject says what it is."""
     WRITTEN = "written"
@@ -37,6 +41,9 @@ class Kind(StrEnum):
 class Dependency(NamedTuple):
     kind: Kind
     subject: str
+
+
+ENVIRONMENT = Dependency(Kind.VARIABLE, "")
 
 
 class States(dict[Dependency, str]):
@@ -56,13 +63,14 @@ def state_of(dependency: Dependency) -> str:
             case Kind.FILE:
                 return _content(subject)
             case Kind.PATH:
-                return str(stat.S_IFMT(Path(subject).stat().st_mode))
+                return _outline(Path(subject))
             case Kind.LISTING:
                 return digest_of(sorted({*os.listdir(subject)} - {"__pycache__"}))  # noqa: PTH208
             case Kind.MODULE:
                 return _importable(Path(subject))
             case Kind.VARIABLE:
-                return digest_of(os.environ.get(subject))  # a value may be a secret
+                names = [subject] if subject else sorted(os.environ.keys() - SHELLS_OWN)
+                return digest_of([(name, os.environ.get(name)) for name in names])  # a value may be a secret
     except (OSError, ValueError) as error:
         return type(error).__name__
     return ""
@@ -91,6 +99,12 @@ def _content(file: str) -> str:
     if is_installed(file) or status.st_size > MOST_HASHED_BYTES:
         return f"{status.st_ino} {status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
     return hashlib.sha256(Path(file).read_bytes()).hexdigest()
+
+
+def _outline(path: Path) -> str:
+    status = path.stat()
+    size = status.st_size if stat.S_ISREG(status.st_mode) else None
+    return f"{stat.S_IFMT(status.st_mode)} {size} {path.is_symlink() and path.readlink()}"
 
 
 def _importable(module: Path) -> str:

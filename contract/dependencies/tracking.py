@@ -2,7 +2,7 @@
 
 Kernels share a worker, and a Python file may keep what it has read for the next kernel that calls it. So a read counts
 for the running kernel and for each of the user's files on the stack. Where a library or an earlier build may keep it,
-it counts for everyone.
+it counts for everyone. What a foreign package does out of sight counts for those that import it.
 """
 
 import contextlib
@@ -18,17 +18,19 @@ from types import FrameType, ModuleType
 from typing import Any, NamedTuple
 
 from contract.dependencies.caches import is_compiled
-from contract.dependencies.callers import Author, Callers, author_of, callers_of
+from contract.dependencies.callers import Author, Callers, author_of, callers_of, foreign_package
 from contract.dependencies.hooks import follow_code, follow_files, tell
 from contract.dependencies.log import EVERYONE, LOADING, LogWriter
-from contract.dependencies.states import Dependency, Kind, is_installed, state_of
+from contract.dependencies.native import reads_of_library, reads_of_linking, reads_of_loading, reads_of_object
+from contract.dependencies.states import ENVIRONMENT, SHELLS_OWN, Dependency, Kind, is_installed, state_of
 from contract.spec.paths import PACKAGE
 
 _KEEPS_NOTHING = re.compile(r"-packages/(numpy|torch|triton|yaml|gguf)/")
 """These read a file anew whenever they are asked to."""
+_LOADS_FOR_ITS_CALLER = re.compile(r"/torch/_ops\.py|/numpy/ctypeslib")
 _BUILD_TOOLS = ("ninja", "make", "cmake", "nvcc", "sh", "bash")
 _NOT_FILES = ("/proc/", "/sys/", "/memfd:", "/dev/null", "/dev/zero", "/dev/nvidia", "/dev/urandom")
-_SHELLS_OWN = ("_", "OLDPWD", "PWD", "SHLVL")
+_UP_TO_THE_LAST_PARENT = re.compile(r"(.*/)?\.\.(/+|$)")
 _MAPPED_CODE = re.compile(r"^\S+ r.x. \S+ \S+ \S+ +(/.*?)(?: \(deleted\))?$", re.M)
 
 
@@ -113,14 +115,28 @@ class Tracker:
     def making_temporary(self, path: Any) -> None:
         self._temporary.add(path)
 
-    def compiled_with(self, headers: Iterable[str]) -> None:
+    def compiled_with(self, headers: Iterable[str], folders: Iterable[str]) -> None:
         for header in headers:
             self._note([EVERYONE], Dependency(Kind.FILE, header))
+        for folder in folders:
+            self._note([EVERYONE], Dependency(Kind.LISTING, folder))
 
-    def loading_library(self, name: Any) -> None:
+    def linking(self, objects: Iterable[bytes], flags: Iterable[str]) -> None:
+        name = "its host code"
+        self._note_for_callers(reads_of_linking(flags, name).union(*(reads_of_object(each, name) for each in objects)))
+
+    def loading_library(self, library: Any) -> None:
         self._has_new_code = True
-        if name and ("/" in os.fsdecode(name) or Path(os.fsdecode(name)).exists()):
+        name, callers = os.fsdecode(library or "libc.so"), self._callers()
+        if "/" in name:
             self.opening(name, None, os.O_RDONLY)
+        if callers.is_foreign or _LOADS_FOR_ITS_CALLER.search(callers.file):
+            self._note_for_callers(reads_of_loading(name))
+
+    def opening_database(self, name: Any) -> None:
+        file = os.fsdecode(name).removeprefix("file:").partition("?")[0]
+        for each in (file, f"{file}-wal"):
+            self.opening(each, None, os.O_RDONLY)
 
     def loading_module(self, name: str, file: str | None, *_: Any) -> None:
         self._has_new_code = True
@@ -132,7 +148,10 @@ class Tracker:
     def imported(self, name: str, package: str | None, members: Sequence[str], caller: FrameType | None) -> None:
         if name.startswith("."):
             name = importlib.util.resolve_name(name, package) if package else ""
-        is_by_user = caller is not None and author_of(caller.f_code.co_filename) is Author.USER
+        top, importer = name.partition(".")[0], caller.f_code.co_filename if caller else "<thread>"
+        if foreign_package(importer) != top and _is_foreign(top) and self._callers().is_foreign:
+            self._note_for_callers([Dependency(Kind.PACKAGE, top)])
+        is_by_user = author_of(importer) is Author.USER
         if not name or not (is_by_user or _users_file(name)):
             return
         parts, module = name.split("."), sys.modules.get(name)
@@ -143,34 +162,42 @@ class Tracker:
                 self._note([self._owner, *self._callers().users_files], Dependency(Kind.FILE, file))
 
     def looking_for(self, path: Any) -> None:
-        if (file := self._absolute(path)) and not is_installed(file) and self._is_asked_for(callers := self._callers()):
-            self._note([self._owner, *callers.users_files], Dependency(Kind.PATH, file))
+        if (file := self._absolute(path)) and not is_installed(file) and self._is_asked_for(self._callers()):
+            self._note_for_callers([Dependency(Kind.PATH, file)])
 
     def listing(self, path: Any) -> None:
         folder = self._absolute("." if path is None else path)
-        if folder and not is_installed(f"{folder}/") and self._is_asked_for(callers := self._callers()):
-            self._note([self._owner, *callers.users_files], Dependency(Kind.LISTING, folder))
+        if folder and not is_installed(f"{folder}/") and self._is_asked_for(self._callers()):
+            self._note_for_callers([Dependency(Kind.LISTING, folder)])
 
     def reading_variable(self, name: str | bytes, caller: FrameType | None) -> None:
         """A library copies the whole environment only to hand it on."""
         dependency = Dependency(Kind.VARIABLE, os.fsdecode(name))
-        if (EVERYONE, dependency) not in self._noted and dependency.subject not in _SHELLS_OWN:
+        if (EVERYONE, dependency) not in self._noted and dependency.subject not in SHELLS_OWN:
             author, is_a_copy = self._callers().author, caller and caller.f_code.co_name in ("copy", "__iter__")
             if author is Author.USER or (author is Author.LIBRARY and not is_a_copy):
                 self._note([EVERYONE], dependency)
+
+    def listing_variables(self) -> None:
+        if self._callers().is_foreign:
+            self._note_for_callers([ENVIRONMENT])
 
     def starting(self, program: Any = "sh", *_: Any) -> None:
         """What another program reads cannot be seen. The checker and Triton give their compilers only what was seen."""
         name, callers = Path(os.fsdecode(program)).name, self._callers()
         if found := shutil.which(os.fsdecode(program)):
             self._note([EVERYONE], Dependency(Kind.FILE, os.path.realpath(found)))
-        is_users = callers.author is Author.USER and not callers.came_through("platform.py", "ctypes/util.py")
-        if is_users or (callers.author is Author.LIBRARY and callers.users_files and name in _BUILD_TOOLS):
-            self._note(self._owners(), Dependency(Kind.UNSEEN, "its Python starts another program"))
+        unseen = Dependency(Kind.UNSEEN, "its Python starts another program")
+        builds = callers.author is Author.LIBRARY and name in _BUILD_TOOLS and (callers.users_files or callers.packages)
+        if callers.author is Author.PYTHON:  # in a thread of a pool, on whoever's behalf
+            self._note([EVERYONE], unseen)
+        elif builds or (callers.is_foreign and not callers.came_through("platform.py", "ctypes/util.py")):
+            self._note_for_callers([unseen])
 
     def connecting(self, _: Any, address: Any) -> None:
-        if isinstance(address, tuple) and self._callers().users_files:
-            self._note(self._owners(), Dependency(Kind.UNSEEN, "its Python uses the network"))
+        callers = self._callers()
+        if callers.is_foreign or (isinstance(address, tuple) and callers.users_files):
+            self._note_for_callers([Dependency(Kind.UNSEEN, "its Python uses the network")])
 
     def note_for_the_job(self, dependency: Dependency) -> None:
         self._note([self._owner], dependency)
@@ -180,8 +207,13 @@ class Tracker:
         if not self._has_new_code:
             return
         self._has_new_code = False
-        modules = (_attributes(module).get("__file__") for module in list(sys.modules.values()))
-        installed = {file for file in modules if isinstance(file, str) and is_installed(file)}
+        files = (_attributes(module).get("__file__") for module in list(sys.modules.values()))
+        modules = {file for file in files if isinstance(file, str)}
+        for file in (file for file in modules if file.endswith(".so")):
+            if owner := foreign_package(file) or (author_of(file) is Author.USER and self._absolute(file)):
+                for each in reads_of_library(file, Path(owner).name):
+                    self._note([owner], each)
+        installed = set(filter(is_installed, modules))
         native = set(_MAPPED_CODE.findall(os.fsdecode(Path("/proc/self/maps").read_bytes())))
         for file in (installed | native) - self._files:
             if self._absolute(file) and not file.startswith(f"{PACKAGE}/"):
@@ -196,6 +228,13 @@ class Tracker:
 
     def _callers(self) -> Callers:
         return callers_of(sys._getframe(), self._outermost)
+
+    def _note_for_callers(self, dependencies: Iterable[Dependency]) -> None:
+        """A foreign package answers for itself, since it may only be one that PyTorch has imported."""
+        callers = self._callers()
+        package = foreign_package(callers.file)
+        for each in dependencies:
+            self._note([package] if package else [self._owner, *callers.users_files, *callers.packages], each)
 
     def _owners(self) -> list[str]:
         callers = self._callers()
@@ -212,15 +251,17 @@ class Tracker:
             return callers.author is Author.USER and callers.came_through("importlib/resources")
         is_for_headers = callers.own_file == "spec/sources.py" and bool(callers.users_files)
         is_own = callers.author is Author.CHECKER and (self._is_the_checkers or is_for_headers)
-        return is_own or callers.author is Author.USER
+        return is_own or callers.is_foreign
 
     def _absolute(self, path: Any) -> str | None:
         """None for what is no lasting file."""
         if not isinstance(path, str | bytes | os.PathLike):
             return None
         text = os.fsdecode(path)
-        # Through a link, `..` does not cancel the name before it.
-        file = os.path.realpath(text) if ".." in text else os.path.abspath(text)  # noqa: PTH100
+        # Through a link, `..` does not cancel the name before it. A link after it may yet be led elsewhere.
+        if up := _UP_TO_THE_LAST_PARENT.match(text):
+            text = str(Path(os.path.realpath(up[0]), text[up.end() :]))
+        file = os.path.abspath(text)  # noqa: PTH100
         folder = file
         while folder and folder not in self._temporary:
             folder = folder[: max(folder.rfind("/"), folder.rfind("."))]  # Triton adds a suffix to a temporary name
@@ -248,6 +289,12 @@ _PRESENT = Dependency(Kind.WRITTEN, "")
 def _attributes(module: object) -> dict[str, Any]:
     """Without waking a lazy module."""
     return object.__getattribute__(module, "__dict__") if issubclass(type(module), ModuleType) else {}
+
+
+def _is_foreign(module: str) -> bool:
+    attributes = _attributes(sys.modules.get(module))
+    place = attributes.get("__file__") or next(iter(attributes.get("__path__", ())), None)
+    return isinstance(place, str) and foreign_package(place) is not None
 
 
 def _users_file(module: str) -> str | None:

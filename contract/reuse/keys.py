@@ -64,8 +64,6 @@ def named_files(kernel: Kernel) -> Iterator[Dependency]:
         for weights in filter(None, (tensor.values.file for tensor in form.inputs.values())):
             files += [weights, *_shards_of(weights)]
         yield from (Dependency(Kind.FILE, str(file)) for file in files)
-        if form.source and any(flag.startswith(("-L", "-Wl,")) for flag in form.source.flags):
-            yield Dependency(Kind.UNSEEN, "its `flags` name libraries")
 
 
 def _shards_of(weights: Path) -> set[Path]:

@@ -6,12 +6,17 @@ import re
 from pathlib import Path
 
 from contract.dependencies.caches import caches_apart_from
+from contract.dependencies.callers import foreign_package
 from contract.dependencies.log import EVERYONE, LOADING, DependencyLog
 from contract.dependencies.states import Dependency, Kind, States
 from contract.reuse.keys import forms_of, named_files
 from contract.spec.model import Kernel
 
-_NATIVE_READER = re.compile(rb"^\s*(?:from|import)\s.*\b(safetensors|h5py|pyarrow|netCDF4|cv2)\b", re.M)
+_NATIVE_READER = re.compile(
+    rb"\b(?:(?:torch|\w*Storage)\.from_file|(?:jit|export)\.load|aoti_load_package|PackageImporter"
+    rb"|cuModuleLoad|cu(?:da)?LibraryLoadFromFile|nvrtcCompileProgram|RawModule(?=\([^)]*\bpath\s*=))\b"
+)
+"""The functions of the known packages that open a file in native code."""
 _CUPY_WITH_HEADERS = re.compile(
     rb"""Raw(?:Kernel|Module).*(?:["']-I|--include-path)|["']-I.*Raw(?:Kernel|Module)""", re.S
 )
@@ -38,16 +43,17 @@ class Reads:
     def _found(self, kernel: Kernel) -> set[Dependency]:
         named = set(named_files(kernel))
         owners = [*(form.label for form in forms_of(kernel)), *(each.subject for each in named)]
+        owners += filter(None, (foreign_package(each.subject) for each in named))
         found = named | self._log.reached_from(owners)
         texts = [
             self._text_of(each.subject) for each in found if each.kind is Kind.FILE and each.subject.endswith(".py")
         ]
         # Through these it can use what another kernel has loaded, with no import of its own.
         if any(b"sys.modules" in text or (b"torch.ops" in text and not kernel.source) for text in texts):
-            found |= self._log.reached_from(self._log.by_owner.keys() - {LOADING, EVERYONE})
+            found |= self._log.reached_from(each for each in self._log.by_owner if "/" in each and each != LOADING)
         for text in texts:
             if reader := _NATIVE_READER.search(text):
-                found.add(Dependency(Kind.UNSEEN, f"{reader[1].decode()} opens files in native code"))
+                found.add(Dependency(Kind.UNSEEN, f"`{reader[0].decode()}` opens files in native code"))
             if b"cupy" in text and _CUPY_WITH_HEADERS.search(text):
                 found.add(Dependency(Kind.UNSEEN, "CuPy compiles it with headers of its own"))
         return self._lasting(found)

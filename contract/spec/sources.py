@@ -9,6 +9,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 _INCLUDE = re.compile(r'^[ \t]*#[ \t]*include[ \t]*(?:/\*.*?\*/[ \t]*)*(?:"([^"\n]+)"|<([^>\n]+)>)', re.M)
+HAS_INCLUDE = re.compile(r'__has_include(?:_next)?\s*\(\s*(?:"([^"\n]+)"|<([^>\n]+)>)')
 _COMPUTED_INCLUDE = re.compile(r'^[ \t]*#[ \t]*include(?![ \t]*["<])', re.M)
 ARCH_FLAG = re.compile(r"-arch|--gpu-architecture|-gencode|--generate-code|-code|--gpu-code")
 _PATH_LIKE = re.compile(r"(?<![\w./-])[\w./-]+\.\w+")
@@ -84,7 +85,7 @@ def _reached(source: Source) -> dict[Path, str]:
 def _included_by(file: Path, files: Mapping[Path, str], source: Source) -> Iterator[tuple[str, str | None]]:
     """Each name, with the folder to look in first if it is in quotes."""
     text, beside = files[file], str(file.parent)
-    yield from ((quoted or angled, beside if quoted else None) for quoted, angled in _includes(text))
+    yield from ((quoted or angled, beside if quoted else None) for quoted, angled in _headers_named(text))
     if _has_computed_include(text):
         # `#include MACRO` can name any file that a flag or another line mentions.
         mentioned = (name for each in (*source.flags, *files.values()) for name in _path_like_words(each))
@@ -95,6 +96,11 @@ def _included_by(file: Path, files: Mapping[Path, str], source: Source) -> Itera
 def _includes(text: str) -> list[tuple[str, str]]:
     """Many kernels and controls share a file."""
     return _INCLUDE.findall(text)
+
+
+@functools.lru_cache(maxsize=4096)
+def _headers_named(text: str) -> list[tuple[str, str]]:
+    return _includes(text) + HAS_INCLUDE.findall(text)
 
 
 @functools.lru_cache(maxsize=4096)

@@ -2,6 +2,7 @@
 
 import pytest
 
+from tests.reuse.test_results import Transcript
 from tests.reuse.tools import checked, edited, stale
 from tests.support import needs_nvcc, write_project
 
@@ -35,6 +36,10 @@ FILES = {
             return x * w
         """,
     "second/empty.cu": "#include <near.h>\n#include <far.h>\n__global__ void empty() {}\n",
+    "reads.cu": """
+        #include <stdio.h>
+        void run() { if (FILE* file = fopen("table.bin", "r")) fclose(file); }
+        """,
     "second/near.h": "",
     "first/other.h": "",
     "elsewhere/far.h": "",
@@ -45,17 +50,22 @@ FILES = {
 def test_the_sources_and_headers_of_a_launchers_own_builds(tmp_path):
     usual = {"source": None, "dims": None, "arrays": "torch"}
     kernels = {name: usual | {"launch": f"by_{name}.py:scale"} for name in ("triton", "loading")}
+    kernels["reads"] = {"source": "reads.cu", "dims": None, "launch": {"call": "run", "args": []}}
     # Not through CPATH, which would have the stand-in for the CUDA runtime built again.
     beyond = f'extra_cuda_cflags=["-isystem={tmp_path}/elsewhere"], is_python'
     files = FILES | {"by_loading.py": FILES["by_loading.py"].replace("is_python", beyond)}
     folder = write_project(tmp_path, kernels, files=files)
-    assert checked(folder).exit_code == 0 and stale(folder) == set()
+    report = checked(folder, display := Transcript())
+    assert [kernel.name for kernel in report.kernels if kernel.status == "pass"] == ["triton", "loading"]
+    assert "demo/reads is never reused, because its host code can read files by itself, with `fopen`" in display.lines
+    assert stale(folder) == {"reads"}
     for name, dependants in {
         "device_code.py": {"triton"},
         "second/empty.cu": {"loading"},
         "second/near.h": {"loading"},
         "first/near.h": {"loading"},
         "elsewhere/far.h": {"triton", "loading"},
+        "elsewhere/cuda_runtime.h": {"triton", "loading"},
     }.items():
         with edited(folder / name, "\n"):
-            assert stale(folder) == dependants, name
+            assert stale(folder) == dependants | {"reads"}, name

@@ -77,7 +77,7 @@ def test_what_may_not_happen_again_is_not_kept(tmp_path):
 
 
 def test_a_run_with_no_verdict_keeps_only_what_it_has_decided(tmp_path):
-    trouble = HERE + "if os.access(HERE + '/trouble', os.F_OK): raise OSError\n"  # `access` is not followed
+    trouble = HERE + "if __import__('posix').access(HERE + '/trouble', 0): raise OSError\n"  # this is not followed
     folder = host_project(tmp_path, {"first": LAUNCH_PY, "second": trouble + LAUNCH_PY})
     assert checked(folder).exit_code == 0 and stale(folder) == set()
     with edited(folder / "trouble", ""), pytest.raises(NoVerdict):

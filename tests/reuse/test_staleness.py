@@ -44,6 +44,9 @@ REFERENCES = {
     "by-path": reference("import runpy", "runpy.run_path(HERE + '/script.py')"),
     **{f"zipped-{n}": reference("import sys", "sys.path += [HERE + '/more.zip']", "import inside") for n in (1, 2)},
     "probes": reference("os.path.exists(HERE + '/override.txt')"),
+    "measures": reference("os.path.getsize(HERE + '/sized.bin')"),
+    "resolves": reference("open(os.path.realpath(HERE + '/latest')).read()"),
+    "climbs": reference("open(HERE + '/data/../latest').read()"),
     "globs": reference("import glob", "glob.glob(HERE + '/data/*.txt')"),
     "variable": reference("os.environ.get('SCALE_MODE')"),
     "native": reference("import ctypes", "ctypes.CDLL(HERE + '/native.so')"),
@@ -70,7 +73,7 @@ FILES = {
     "form.cu": SCALE_CU,
     "first/unused.h": "",
     "second/tile.h": '#include "nested.h"\n',
-    "second/nested.h": "// one\n",
+    "second/nested.h": '// one\n#if __has_include("tuned.h")\n#endif\n',
     "launch.py": LAUNCH_PY,
     "own_launch.py": "import sys, os\nsys.path.append(os.path.dirname(__file__) + '/vendor')\nimport far\n" + LAUNCH_PY,
     "vendor/far.py": "",
@@ -84,6 +87,9 @@ FILES = {
     "settings.txt": "",
     "data/a.txt": "",
     "notes.txt": "",
+    "sized.bin": "",
+    "v1": "1",
+    "v2": "2",
     "m.safetensors.index.json": json.dumps({"weight_map": {"w": "m-1.safetensors"}}),
     "env/site-packages/bought.py": "import functools\n@functools.cache\ndef settings(file):\n"
     "    return open(file).read()\n",
@@ -101,6 +107,7 @@ def project(tmp_path_factory):
         np.save(folder / name, ONES)
     safetensors.numpy.save_file({"w": ONES}, folder / "m-1.safetensors")
     shutil.copy(np.fft._pocketfft_umath.__file__, folder / "native.so")
+    (folder / "latest").symlink_to("v1")
     with zipfile.ZipFile(folder / "more.zip", "w") as archive:
         archive.writestr("inside.py", "")
     with pytest.MonkeyPatch.context() as patch:
@@ -120,6 +127,7 @@ def project(tmp_path_factory):
         ("kernel.cu", ("row =", "row  ="), OF_THE_SOURCE),
         ("second/nested.h", ("one", "two"), OF_THE_SOURCE),
         ("first/tile.h", "// found before the other", OF_THE_SOURCE),
+        ("first/tuned.h", "// only asked for", OF_THE_SOURCE),
         ("partner.cu", ("row =", "row  ="), {"partner", "form"}),
         ("form.cu", ("row =", "row  ="), {"form"}),
         ("contract.yaml", ("TILE: 1", "TILE: 2"), OF_THE_SOURCE),
@@ -141,6 +149,7 @@ def project(tmp_path_factory):
         ("table.npy", npy(2 * ONES), {"table-1", "table-2"}),
         ("script.py", COMMENT, {"by-path"}),
         ("override.txt", "", {"probes"}),
+        ("sized.bin", "more", {"measures"}),
         ("data/b.txt", "", {"globs"}),
         ("settings.txt", "more", EVERY),
         ("more.zip", "", EVERY),
@@ -159,6 +168,13 @@ def test_an_edit_makes_just_its_dependants_stale(project, file, change, dependan
 def test_a_native_library(project):
     with edited(project / "native.so", (project / "native.so").read_bytes() + b"\0"):
         assert stale(project) == {"native"}
+
+
+def test_a_link_that_is_led_elsewhere(project):
+    for target, dependants in (("v2", {"resolves", "climbs"}), ("v1", set())):
+        (project / "latest").unlink()
+        (project / "latest").symlink_to(target)
+        assert stale(project) == dependants
 
 
 def test_content_counts_and_not_the_time(project):

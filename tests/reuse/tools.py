@@ -19,11 +19,16 @@ ON_THE_HOST = {"source": None, "dims": None, "arrays": "numpy", "launch": "launc
 LAUNCH_PY = "def scale(x, w, y):\n    y[...] = x * w\n"
 
 
-@contextlib.contextmanager
-def a_run(folder, *, is_wanted=True, is_watched=False, **options):
+def after_all_writes():
     now = time.time_ns()
     while (since := file_clock()) <= now:  # it can lag a file's stamp by over a tick, which counts as saved in the run
         time.sleep(0.001)
+    return since
+
+
+@contextlib.contextmanager
+def a_run(folder, *, is_wanted=True, is_watched=False, **options):
+    since = after_all_writes()
     with tempfile.NamedTemporaryFile() as log:
         reuse = Reuse(Path(log.name), since, is_wanted, is_watched)
         yield replace(Run(load_contract(folder / "contract.yaml"), CPU, BOUND, jobs=1, reuse=reuse), **options)

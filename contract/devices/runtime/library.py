@@ -5,6 +5,7 @@ import functools
 import importlib.machinery
 import importlib.util
 import re
+import sys
 import tempfile
 import weakref
 from collections.abc import Collection, Sequence
@@ -50,6 +51,7 @@ def build_library(units: Sequence[Unit], arch: str, *, on_gpu: bool, with_torch:
         objects += compile_objects([_own(name) for name in names], arch, with_torch=True)
         libraries += pytorch.libraries(on_gpu=on_gpu)
     asked = [flag for source, _ in units for flag in link_flags(source) if not _NVIDIA_LINK_FLAG.match(flag)]
+    sys.audit("kernelgate.host_code", [each.content for each in objects[: len(units)]], asked)  # for `--changed`
     if on_gpu and any(_DRIVER_FUNCTION.search(each.content) for each in objects):
         asked.append("-l:libcuda.so.1")
     return link(objects, libraries, list(dict.fromkeys(asked)))
