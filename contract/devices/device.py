@@ -4,7 +4,7 @@ import hashlib
 import mmap
 from abc import ABC, abstractmethod
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -205,7 +205,7 @@ class Device(ABC):
     """The instructions emulated so far."""
     has_memory = True
     can_run_ahead = False
-    """Whether it offers `start_numbered` and `finish_numbered`."""
+    """Whether it offers `start_numbered`, `end_numbered` and `finish_numbered`."""
     most_allocated: float = 8 << 30
     """The bytes that host code may ask for at once."""
 
@@ -252,6 +252,10 @@ class Device(ABC):
         """As `launch`, without the wait. The number is for `finish_numbered`."""
         raise NotImplementedError
 
+    def end_numbered(self, start_inspection: Callable[[], None]) -> None:
+        """After the last launch of a call is started. The launches of another call may follow."""
+        raise NotImplementedError
+
     def finish_numbered(self, number: int, launch: Launch, *, is_last: bool) -> None:
         """Waits for that launch, and raises LaunchFailed only if it is the one that failed."""
         raise NotImplementedError
@@ -287,6 +291,9 @@ class Device(ABC):
 
     def release(self) -> None:  # noqa: B027
         """Returns the memory of large tensors that are no longer held."""
+
+    def forget_checksums(self) -> None:  # noqa: B027
+        """Before the checker itself writes to a large input."""
 
     def keep_within(self, size: float) -> None:  # noqa: B027
         """From now on, holds no unused memory past this many bytes in all."""

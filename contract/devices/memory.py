@@ -156,6 +156,7 @@ class Memory:
         self._kernel, self.values, self._guard, self._fill = kernel, values, conditions.guard, conditions.fill
         self._placements = placements(kernel, values, conditions.arrangement)
         self._written = {place.host for (name, _), place in self._placements.items() if name in kernel.outputs}
+        self._is_inspecting = False
         made: dict[str, Buffer] = {}
         requests: dict[str, BufferRequest] = {}
         if not conditions.sample:
@@ -182,9 +183,16 @@ class Memory:
     def by_tensor(self) -> dict[str, Array]:
         return tensor_bytes_in({name: buffer.data for name, buffer in self.buffers.items()}, self._placements)
 
-    def inspect(self) -> Iterator[Diagnostic]:
+    def start_inspection(self) -> None:
+        """Once the last launch is started, so that one wait serves both."""
         for buffer in self.buffers.values():
             buffer.start_inspection()
+        self._is_inspecting = True
+
+    def inspect(self) -> Iterator[Diagnostic]:
+        if not self._is_inspecting:
+            self.start_inspection()
+        self._is_inspecting = False
         for (tensor, part), place in self._placements.items():
             if place.host != tensor:
                 continue

@@ -4,7 +4,7 @@ import contextlib
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from contract.compile.entries import Entry
 from contract.compile.modules import Binary
@@ -18,7 +18,7 @@ from contract.spec.model import Kernel
 
 FP8_WGMMA_BITS = 13
 HAS_FP8_WGMMA = f"has an FP8 wgmma, whose sums keep {FP8_WGMMA_BITS} fraction bits"
-MOST_STARTED = 32
+MOST_STARTED = 64
 """Launches that are not yet waited for. The driver's own queue holds more, so starting one never blocks."""
 
 
@@ -63,7 +63,7 @@ class Session:
         self._running: list[str | None] = [None]
         self._placed: dict[str, Allocation] = {}
         self._failure: BaseException | None = None
-        self._started: list[tuple[int, Entry, Launch]] | None = None
+        self._started: list[_StartedLaunch] | None = None
 
     def __enter__(self) -> "Session":
         return self
@@ -163,33 +163,46 @@ class Session:
                 self.record.seen += failure.seen
                 raise
 
-    @contextlib.contextmanager
-    def launching_together(self) -> Iterator[None]:
-        """For launches with no host code between them: each is started before the last one has ended.
+    @staticmethod
+    def launch_together(calls: Sequence[tuple["Session", Sequence[Callable[[], None]]]]) -> None:
+        """For calls with no host code between their steps: each launch is started before the last one has ended.
 
         Workers take turns on a GPU, and every wait costs a change of turn, which takes longer than a small kernel.
         """
-        self._started = [] if self.waits and self.device.can_run_ahead else None
+        started: list[_StartedLaunch] = []
         try:
-            yield
+            for session, steps in calls:
+                session._started = started if session.waits and session.device.can_run_ahead else None
+                for step in steps:
+                    step()
+                if session._started and session.memory:
+                    with session.running(str(started[0].launch)):
+                        session.device.end_numbered(session.memory.start_inspection)
         finally:  # an earlier launch's crash comes before whatever it has led to
-            try:
-                self._finish_started()
-            finally:
-                self._started = None
+            for session, _ in calls:
+                session._started = None
+            _finish(started)
 
     def _start(self, module: Binary, entry: Entry, launch: Launch, arguments: Sequence[bytes]) -> None:
         assert self._started is not None
         if len(self._started) == MOST_STARTED:
-            self._finish_started()
-        with self.running(str(self._started[0][2] if self._started else launch)):
+            _finish(self._started)
+        with self.running(str(self._started[0].launch if self._started else launch)):
             number = self.device.start_numbered(module, entry, launch, arguments, self.conditions)
-        self._started.append((number, entry, launch))
+        self._started.append(_StartedLaunch(self, number, entry, launch))
 
-    def _finish_started(self) -> None:
-        started = self._started or []
-        self._started = []
-        for number, entry, launch in started:
-            self.record.add(entry, launch)
-            with self.running(str(launch)):
-                self.device.finish_numbered(number, launch, is_last=number == started[-1][0])
+
+class _StartedLaunch(NamedTuple):
+    session: Session
+    number: int
+    entry: Entry
+    launch: Launch
+
+
+def _finish(started: list[_StartedLaunch]) -> None:
+    waiting = started.copy()
+    started.clear()
+    for session, number, entry, launch in waiting:
+        session.record.add(entry, launch)
+        with session.running(str(launch)):
+            session.device.finish_numbered(number, launch, is_last=number == waiting[-1].number)

@@ -1,14 +1,16 @@
 """Compares the bytes of two runs, and puts the pattern of wrong elements into words and into a small picture."""
 
 import math
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
 from contract.cases.batch import Tensors
 from contract.cases.inputs import Inputs
 from contract.gates.findings import Violation
-from contract.gates.harness import Harness
+from contract.gates.harness import USUAL, Harness
 from contract.numerics import Encoded
 from contract.numerics.arrays import to_host
 from contract.numerics.formats.base import hex_bits
@@ -48,12 +50,24 @@ def shown(output: Encoded, part: str, index: tuple[int, ...]) -> str:
 
 def require_same_alone(harness: Harness, inputs: Inputs, whole: Tensors, first: int, count: int) -> None:
     """Runs `count` rows by themselves, and compares them with the same rows of the whole run."""
-    rows = slice(first, first + count)
-    part = inputs.take(rows)
-    got = part.rows_of(harness.run(part), slice(0, count))
-    here = "when the row runs alone" if count == 1 else f"in a call of {count:,} rows"
-    there = f"in a call of {inputs.rows:,} rows" + (f", where row 0 here is row {first:,}" if first else "")
-    require_same(harness, part, got, inputs.rows_of(whole, rows), here, there)
+    next(comparisons_alone(harness, inputs, whole, [slice(first, first + count)]))()
+
+
+def comparisons_alone(
+    harness: Harness, inputs: Inputs, whole: Tensors, windows: Sequence[slice]
+) -> Iterator[Callable[[], None]]:
+    """For each window of rows, a function that stands for `require_same_alone`."""
+
+    def compare(rows: slice, part: Inputs, run: Callable[[], Tensors]) -> None:
+        first, count = rows.start, rows.stop - rows.start
+        got = part.rows_of(run(), slice(0, count))
+        here = "when the row runs alone" if count == 1 else f"in a call of {count:,} rows"
+        there = f"in a call of {inputs.rows:,} rows" + (f", where row 0 here is row {first:,}" if first else "")
+        require_same(harness, part, got, inputs.rows_of(whole, rows), here, there)
+
+    parts = [inputs.take(rows) for rows in windows]
+    for each in zip(windows, parts, harness.runs([(part, USUAL) for part in parts]), strict=True):
+        yield partial(compare, *each)
 
 
 def filled(bits: np.ndarray, byte: int) -> np.ndarray:

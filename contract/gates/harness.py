@@ -2,6 +2,8 @@
 
 import hashlib
 import math
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from typing import Any
 
 from contract.cases.batch import Tensors
@@ -23,6 +25,7 @@ from contract.memo import Memo
 from contract.spec.model import Dims, Kernel
 
 USUAL = Conditions()
+MOST_CALLS_TOGETHER, MOST_BYTES_TOGETHER = 32, 64 << 20
 _RUN_BYTES = 16 << 10
 """About what a remembered run holds beside its outputs: their guards, its launches and its coverage."""
 
@@ -103,7 +106,7 @@ class Harness:
         self, inputs: Inputs, conditions: Conditions = USUAL, *, skip: int = -1, live: int | None = None
     ) -> Tensors:
         """The usual run of a case's inputs is remembered, since most checks start from it."""
-        if any(inputs.values[name] == 0 for name in self.kernel.ragged):
+        if self._is_empty(inputs):
             raise Refused("every row is empty")
         memo = self.state.large_runs if inputs.is_large else self.state.small_runs
         tuning = self.launcher.tuning
@@ -115,7 +118,7 @@ class Harness:
             self.launcher.entries_used.update(launch.entry for launch in self.launches)
             tuning.picks += remembered[3]
             return self._noted(remembered[0])
-        values = inputs.values | ({"skip": skip} if self.kernel.skip else {})
+        values = self._values(inputs, skip)
         if live is not None:
             inputs = inputs.with_live_count(live)
             values |= {name: live for name in self.kernel.extra_scalars if name == self.kernel.live}
@@ -124,8 +127,7 @@ class Harness:
         try:
             outputs = self.executor.run(values, inputs.tensors, conditions, record, large=inputs.is_large)
         finally:
-            self.seen, self.launches = self.seen + record.seen, record.launches
-            self.coverage.append(self.device.take_coverage())
+            self._note_call(record)
             picks = tuning.picks
             tuning.picks = earlier + picks if is_usual else picks
         if inputs.is_large and any(diagnostic.check == "inputs" for diagnostic in record.seen):
@@ -133,6 +135,34 @@ class Harness:
         elif is_usual and (tuning.choice == USUAL_CHOICE or not inputs.is_large):
             memo.put(key, (outputs, record, self.coverage[-1], picks))
         return self._noted(outputs)
+
+    def runs(self, calls: Sequence[tuple[Inputs, Conditions]]) -> Iterator[Callable[[], Tensors]]:
+        """For each call, a function that stands for `run`. On a GPU, small calls share one wait for the device."""
+        if not self.executor.can_run_together or any(each.is_large or self._is_empty(each) for each, _ in calls):
+            yield from (partial(self.run, *call) for call in calls)
+            return
+        largest = max((buffer_bytes(self.kernel, inputs.values) for inputs, _ in calls), default=0)
+        count = max(1, min(MOST_CALLS_TOGETHER, MOST_BYTES_TOGETHER // max(largest, 1)))
+        for start in range(0, len(calls), count):
+            some = [(self._values(inputs), inputs.tensors, each) for inputs, each in calls[start : start + count]]
+            yield from (partial(self._taken, result) for result in self.executor.run_together(some))
+
+    def _taken(self, result: Callable[[CallRecord], Tensors]) -> Tensors:
+        record = CallRecord()
+        try:
+            return result(record)
+        finally:
+            self._note_call(record)
+
+    def _is_empty(self, inputs: Inputs) -> bool:
+        return any(inputs.values[name] == 0 for name in self.kernel.ragged)
+
+    def _values(self, inputs: Inputs, skip: int = -1) -> dict[str, Any]:
+        return inputs.values | ({"skip": skip} if self.kernel.skip else {})
+
+    def _note_call(self, record: CallRecord) -> None:
+        self.seen, self.launches = self.seen + record.seen, record.launches
+        self.coverage.append(self.device.take_coverage())
 
     def _noted(self, outputs: Tensors) -> Tensors:
         if self.launcher.tuning.picks and not self.tuned_outputs:

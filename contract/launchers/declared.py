@@ -68,10 +68,7 @@ class DeclaredLauncher(Launcher):
         return steps
 
     def call(self, session: Session, values: Values) -> None:
-        steps = self.bind(session, values)
-        with session.launching_together():
-            for _, step in (*steps.setup, *steps.launches):
-                step()
+        Session.launch_together([(session, self.bind(session, values).in_order)])
 
     def dry_run(self, values: Values, target: str | None = None) -> list[Launch]:
         with Session(dry_device(self.device.arch), self.announce, target=target) as session:

@@ -1,8 +1,10 @@
 """One call of a kernel on a device: buffers in, launches, outputs out, with an eye on guards and inputs."""
 
 import contextlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from functools import partial
+from typing import NoReturn
 
 from contract.cases.batch import Tensors
 from contract.compile.nvrtc import CompileFailed
@@ -77,8 +79,39 @@ class Executor:
                 self.launcher.call(session, memory.values)
         except StartAgain:
             return self.run(values, inputs, conditions, record, large=large)
-        if conditions.sample:
-            return {}
+        return {} if conditions.sample else self._outputs(memory, record)
+
+    @property
+    def can_run_together(self) -> bool:
+        return self.device.can_run_ahead and self.launcher.plans_ahead
+
+    def run_together(
+        self, calls: Sequence[tuple[Values, Tensors, Conditions]]
+    ) -> list[Callable[[CallRecord], Tensors]]:
+        """Small calls, each in buffers of its own, with one wait for all. Each result stands for a call of `run`.
+
+        A launch that fails is raised here. Whatever else stops a call is raised only by its own result.
+        """
+        results: list[Callable[[CallRecord], Tensors]] = []
+        bound = []
+        with contextlib.ExitStack() as sessions:
+            # A copy between two launches would cost a change of turn too, so all the buffers are filled first.
+            for values, inputs, conditions in calls:
+                try:
+                    memory = Memory(self.kernel, values, inputs, conditions, self.device, large=False)
+                    session = sessions.enter_context(Session(self.device, self.announce, memory, conditions))
+                    bound.append((session, self.launcher.bind(session, memory.values).in_order))
+                    results.append(partial(self._result, memory, session.record))
+                except Exception as error:
+                    results.append(partial(_raise, error))
+            Session.launch_together(bound)
+        return results
+
+    def _result(self, memory: Memory, own: CallRecord, record: CallRecord) -> Tensors:
+        record.seen, record.launches = own.seen, own.launches
+        return self._outputs(memory, record)
+
+    def _outputs(self, memory: Memory, record: CallRecord) -> Tensors:
         record.seen += memory.inspect()
         return {name: memory.output(name, is_lent=self.launcher.lends_arrays) for name in self.kernel.outputs}
 
@@ -93,3 +126,7 @@ class Executor:
             yield
         finally:
             self.announce(None)
+
+
+def _raise(error: Exception, record: CallRecord) -> NoReturn:
+    raise error

@@ -36,6 +36,10 @@ class BoundSteps:
     finish: Callable[[], None] = lambda: None
     """Copies what the launcher returned into the outputs."""
 
+    @property
+    def in_order(self) -> list[Callable[[], None]]:
+        return [step for _, step in (*self.setup, *self.launches)]
+
 
 @dataclass(frozen=True)
 class Build:
@@ -92,7 +96,7 @@ class Launcher(ABC):
 
     def call(self, session: Session, values: Values) -> None:
         steps = self.bind(session, values)
-        for _, step in (*steps.setup, *steps.launches):
+        for step in steps.in_order:
             step()
         steps.finish()
 

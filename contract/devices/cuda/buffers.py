@@ -1,6 +1,7 @@
 """Guarded buffers in the GPU's memory, and the pool that they come from."""
 
 import itertools
+import weakref
 from collections.abc import Sequence
 from typing import Any
 
@@ -103,14 +104,34 @@ def mirrored_buffers(requests: Sequence[BufferRequest], guard: int, *, is_bare: 
     return buffers
 
 
-def resident_buffers(requests: Sequence[BufferRequest], guard: int, utilities: UtilityKernels) -> list[Buffer]:
+class Checksums:
+    """Of the large inputs that their last call left unchanged. The next call need not read them before it starts."""
+
+    def __init__(self) -> None:
+        self._known: dict[int, tuple[weakref.ref, np.uint64]] = {}
+
+    def take(self, image: Array) -> np.uint64 | None:
+        """It is known again only once the call has been inspected."""
+        return self._known.pop(id(image), (None, None))[1]
+
+    def keep(self, image: Array, checksum: np.uint64) -> None:
+        key = id(image)
+        self._known[key] = weakref.ref(image, lambda _: self._known.pop(key, None)), checksum
+
+    def clear(self) -> None:
+        self._known.clear()
+
+
+def resident_buffers(
+    requests: Sequence[BufferRequest], guard: int, utilities: UtilityKernels, checksums: Checksums
+) -> list[Buffer]:
     # A copy from the host waits for the kernels before it, so those copies go first.
     contents = [
         _banded_copy(content, size) if read_only and isinstance(content, np.ndarray) else content
         for content, size, read_only in requests
     ]
     return [
-        ResidentBuffer(content, each.size, guard, each.read_only, utilities)
+        ResidentBuffer(each._replace(content=content), guard, utilities, checksums)
         for content, each in zip(contents, requests, strict=True)
     ]
 
@@ -123,8 +144,9 @@ def banded_bytes(size: int) -> Array:
 class ResidentBuffer(Buffer):
     """A large buffer, which never leaves the GPU."""
 
-    def __init__(self, content: Array | int, size: int, guard: int, read_only: bool, utilities: UtilityKernels) -> None:
-        self.size, self.guard, self._utilities = size, guard, utilities
+    def __init__(self, request: BufferRequest, guard: int, utilities: UtilityKernels, checksums: Checksums) -> None:
+        content, size, read_only = request
+        self.size, self.guard, self._utilities, self._checksums = size, guard, utilities, checksums
         self.data = content if read_only and _is_banded(content) else _banded_copy(content, size)
         image = self.data.base
         self.pointer = image.data.ptr + LARGE_BAND
@@ -134,7 +156,8 @@ class ResidentBuffer(Buffer):
         self._read_only = read_only
         self._fetched: np.ndarray | None = None
         self._tallies = utilities.new_tallies(3)
-        if read_only:
+        self._before = checksums.take(image)
+        if read_only and self._before is None:
             utilities.add_checksum(self._tallies[_BEFORE:], self.data)
 
     def start_inspection(self) -> None:
@@ -156,7 +179,10 @@ class ResidentBuffer(Buffer):
 
     def change(self) -> str | None:
         tallies = self._fetched_tallies()
-        return None if tallies[_BEFORE] == tallies[_AFTER] else "its checksum changed"
+        if tallies[_AFTER] != (tallies[_BEFORE] if self._before is None else self._before):
+            return "its checksum changed"
+        self._checksums.keep(self.data.base, tallies[_AFTER])
+        return None
 
     def _fetched_tallies(self) -> np.ndarray:
         self._fetched = self._tallies.get() if self._fetched is None else self._fetched

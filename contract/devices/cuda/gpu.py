@@ -1,9 +1,10 @@
 """The cuda backend: launches through CuPy, each waited for, so that an error is blamed on the launch that made it."""
 
+import contextlib
 import math
 import sys
 import weakref
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +13,7 @@ import numpy as np
 
 from contract.compile.entries import Entry
 from contract.compile.modules import Binary
-from contract.devices.cuda.buffers import TrimmedPool, banded_bytes, mirrored_buffers, resident_buffers
+from contract.devices.cuda.buffers import Checksums, TrimmedPool, banded_bytes, mirrored_buffers, resident_buffers
 from contract.devices.cuda.driver_calls import encode_tensor_map, launch_in_clusters
 from contract.devices.cuda.free_memory import free_memory
 from contract.devices.cuda.utility_kernels import UtilityKernels, load_cubin
@@ -27,6 +28,8 @@ from contract.spec.targets import capability
 
 _CUDA_ERRORS = (cupy.cuda.driver.CUDADriverError, cupy.cuda.runtime.CUDARuntimeError)
 _NOT_READY = 600  # cudaErrorNotReady
+_MOST_COMPARED_ON_HOST = 256 << 10
+"""A copy need not wait for this worker's turn on the GPU, as a kernel must."""
 
 
 class CudaDevice(Device):
@@ -44,12 +47,13 @@ class CudaDevice(Device):
             self._utilities = UtilityKernels(arch)
         except _CUDA_ERRORS as error:
             raise NoVerdict(f"cannot use the GPU: {error}. Is the driver older than the CUDA wheels?") from None
+        self._checksums = Checksums()
         self._races = race_log and RaceLog(race_log, self._utilities.plant_race)
         self._loaded: weakref.WeakKeyDictionary[Binary, dict[str, Any]] = weakref.WeakKeyDictionary()
 
     def buffers(self, requests: Sequence[BufferRequest], guard: int, *, large: bool) -> list[Buffer]:
         if large:
-            return resident_buffers(requests, guard, self._utilities)
+            return resident_buffers(requests, guard, self._utilities, self._checksums)
         if self._is_sanitized:
             return [mirrored_buffers([each], guard, is_bare=True)[0] for each in requests]
         return mirrored_buffers(requests, guard)
@@ -91,6 +95,11 @@ class CudaDevice(Device):
             raise
         self.enqueue(module, entry, launch, arguments)
         return self._utilities.scribbles_queued
+
+    def end_numbered(self, start_inspection: Callable[[], None]) -> None:
+        with contextlib.suppress(*_CUDA_ERRORS):  # after a crash, which the wait will blame on its launch
+            self._utilities.end_the_load()
+            start_inspection()
 
     def finish_numbered(self, number: int, launch: Launch, *, is_last: bool) -> None:
         """A scribble goes before each launch, so the next one shows that this launch has ended well."""
@@ -143,6 +152,9 @@ class CudaDevice(Device):
     def release(self) -> None:
         self._pool.release()
 
+    def forget_checksums(self) -> None:
+        self._checksums.clear()
+
     def keep_within(self, size: float) -> None:
         self._pool.resize(size)
 
@@ -150,7 +162,7 @@ class CudaDevice(Device):
         return free_memory(cupy.cuda.runtime) + cupy.get_default_memory_pool().total_bytes()
 
     def same_bytes(self, a: Array, b: Array) -> bool:
-        if on_device(a) and on_device(b) and a.size and a.shape == b.shape:
+        if on_device(a) and on_device(b) and a.nbytes > _MOST_COMPARED_ON_HOST and a.shape == b.shape:
             return not self._utilities.differ(as_bytes(a), as_bytes(b))
         return np.array_equal(to_host(a), to_host(b))
 

@@ -40,13 +40,17 @@ __global__ void find_other_bytes(u64* result, const unsigned char* data, u64 cou
 }
 
 // Takes issue slots and memory traffic on some multiprocessors, so that blocks finish in another order.
-__global__ void compete(u64* memory, u64 count, u64 cycles) {
+__global__ void compete(u64* memory, u64 count, u64 cycles, const volatile u64* ended, u64 number) {
   u64 state = blockIdx.x * blockDim.x + threadIdx.x;
-  for (const long long start = clock64(); clock64() - start < cycles;) {
-    state = mix(state + 1);
-    atomicAdd(memory + state % count, 1);
+  for (const long long start = clock64(); clock64() - start < cycles && *ended < number;) {
+    for (int i = 0; i < 16; ++i) {
+      state = mix(state + 1);
+      atomicAdd(memory + state % count, 1);
+    }
   }
 }
+
+__global__ void end_competing(u64* ended, u64 number) { *ended = number; }
 
 // Shared memory keeps what the last block left in it, which is usually a harmless zero.
 // It also tells the host that the launches before it have ended.

@@ -32,7 +32,7 @@ def load_cubin(module: Binary) -> Any:
 
 class UtilityKernels:
     def __init__(self, arch: str) -> None:
-        names = ["compete", "scribble", "find_other_bytes", PLANTED]
+        names = ["compete", "end_competing", "scribble", "find_other_bytes", PLANTED]
         names += [f"{name}<{_WORDS[size]}>" for name in _SIZES for size in _SIZES[name]]
         self._kernels = load_cubin(build_module(read_source(Path(__file__).with_suffix(".cu")), names, arch))
         attributes = cupy.cuda.Device().attributes
@@ -42,6 +42,7 @@ class UtilityKernels:
         self._playground = cupy.empty(1 << 20, np.uint64)
         self._side_stream = cupy.cuda.Stream(non_blocking=True)
         self._earlier_work = cupy.cuda.Event(disable_timing=True)
+        self._loads_ended, self._loads_queued, self._has_load = cupy.zeros(1, np.uint64), 0, False
         self.scribbles_queued = 0
         # In the host's memory, where it can be read during a hang and after a crash.
         self._progress = np.frombuffer(cupy.cuda.alloc_pinned_memory(8), np.uint64, 1)
@@ -76,11 +77,25 @@ class UtilityKernels:
 
     def compete(self, schedule: int) -> None:
         blocks = max(1, self._processors * (1 + schedule % 3) // 4)
+        self._has_load = True
         with self._side_stream:
-            self._run("compete", self._playground, self._playground.size, 400_000, blocks=blocks)
+            self._start_load(400_000, blocks)
+
+    def end_the_load(self) -> None:
+        """Once the launches before have ended, it has nothing to compete with. Later work waits for it to leave."""
+        if self._has_load:
+            self._has_load = False
+            self._run("end_competing", self._loads_ended, self._loads_queued, blocks=1)
+            self._earlier_work.record(self._side_stream)
+            cupy.cuda.get_current_stream().wait_event(self._earlier_work)
 
     def stall(self) -> None:
-        self._run("compete", self._playground, self._playground.size, _STALL_CYCLES, blocks=1)
+        self._start_load(_STALL_CYCLES, blocks=1)
+
+    def _start_load(self, cycles: int, blocks: int) -> None:
+        self._loads_queued += 1
+        memory = self._playground
+        self._run("compete", memory, memory.size, cycles, self._loads_ended, self._loads_queued, blocks=blocks)
 
     def scribble(self, byte: int) -> None:
         self.scribbles_queued += 1

@@ -50,8 +50,9 @@ def inputs_unchanged(harness: Harness) -> bool:
 def written(harness: Harness) -> bool:
     inputs = harness.inputs()
     first = harness.run(inputs)
-    for fill in (LARGE_BYTE, *(MORE_FILLS if harness.case.origin in (Origin.SHAPE, Origin.CORNER) else ())):
-        second = harness.run(inputs, Conditions(fill=fill))
+    fills = (LARGE_BYTE, *(MORE_FILLS if harness.case.origin in (Origin.SHAPE, Origin.CORNER) else ()))
+    for fill, run in zip(fills, harness.runs([(inputs, Conditions(fill=fill)) for fill in fills]), strict=True):
+        second = run()
         for name, output in second.items():
             for part, bits in output.parts.items():
                 if not harness.device.same_bytes(bits, first[name].parts[part]):

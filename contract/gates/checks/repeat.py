@@ -30,10 +30,9 @@ def repeat(harness: Harness) -> bool:
         return True  # a race is seen in the run itself
     is_main = harness.case.pattern == "cancelling" or harness.case.origin is Origin.SHAPE
     reruns = (8 if is_main else 2) if harness.device.is_gpu else (3 if is_main else 1)
-    for schedule in range(1, reruns + 1):
-        again = harness.run(inputs, Conditions(schedule=schedule))
+    for again in harness.runs([(inputs, Conditions(schedule=schedule)) for schedule in range(1, reruns + 1)]):
         how = "beside a competing load" if harness.device.is_gpu else "with its blocks and warps in another order"
-        require_same(harness, inputs, again, first, f"in a second run, {how}", "in the first")
+        require_same(harness, inputs, again(), first, f"in a second run, {how}", "in the first")
     return True
 
 

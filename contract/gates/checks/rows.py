@@ -11,7 +11,7 @@ from contract.cases.key_cases import opposed_cases, with_every_length
 from contract.cases.shapes import MOST_ROWS, Shapes
 from contract.errors import Refused
 from contract.gates.autotuning import TUNED_BY_BATCH, most_offered, taking
-from contract.gates.comparing import require_same, require_same_alone
+from contract.gates.comparing import comparisons_alone, require_same, require_same_alone
 from contract.gates.findings import Violation
 from contract.gates.harness import Harness
 from contract.gates.jobs import Check, CheckPart, Compares
@@ -60,29 +60,36 @@ def rows(harness: Harness) -> bool:
             if len(counts) < 2 or case.origin in (Origin.SHAPE, Origin.SERVED):
                 raise
             case = case.resized(**{case.batch: counts.pop()})
-    rng, compared = random_generator(case.seed, case.id), False
-    tuning = harness.launcher.tuning
+    tuning, compared = harness.launcher.tuning, False
     keys = {pick.key for pick in tuning.picks}
     tuned_again: tuple[int, list[Pick]] | None = None
-    for count in counts:
-        windows = max(1, ROWS_AT_EACH_SMALL_COUNT // count)
-        firsts = {*map(int, rng.integers(0, inputs.rows - count + 1, windows))}
-        # How a long sequence is split often depends on the batch.
-        firsts |= {min(int(each.argmax()), inputs.rows - count) for each in inputs.batch.lengths.values()}
-        for first in sorted(firsts):
-            earlier = len(tuning.picks)
-            try:
-                require_same_alone(harness, inputs, whole, first, count)
-            except Refused:
-                if harness.kernel.ragged:  # these rows may all be empty
-                    continue
-                break
-            compared = True
-            if picks := [pick for pick in tuning.picks[earlier:] if pick.key not in keys]:
-                tuned_again = count, picks
+    windows, refused = _windows(case, inputs, counts), set()
+    for window, compare in zip(windows, comparisons_alone(harness, inputs, whole, windows), strict=True):
+        count, earlier = window.stop - window.start, len(tuning.picks)
+        if count in refused:
+            continue
+        try:
+            compare()
+        except Refused:
+            if not harness.kernel.ragged:  # where it is, only these rows may all be empty
+                refused.add(count)
+            continue
+        compared = True
+        if picks := [pick for pick in tuning.picks[earlier:] if pick.key not in keys]:
+            tuned_again = count, picks
     if tuned_again and tuning.choice == USUAL_CHOICE:
         _require_same_when_tuned_again(harness, inputs, whole, *tuned_again)
     return compared
+
+
+def _windows(case: Case, inputs: Inputs, counts: list[int]) -> list[slice]:
+    rng, windows = random_generator(case.seed, case.id), []
+    for count in counts:
+        firsts = {*map(int, rng.integers(0, inputs.rows - count + 1, max(1, ROWS_AT_EACH_SMALL_COUNT // count)))}
+        # How a long sequence is split often depends on the batch.
+        firsts |= {min(int(each.argmax()), inputs.rows - count) for each in inputs.batch.lengths.values()}
+        windows += [slice(first, first + count) for first in sorted(firsts)]
+    return windows
 
 
 def _require_same_when_tuned_again(

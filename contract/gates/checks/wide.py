@@ -86,6 +86,7 @@ def _wide_weights(harness: Harness) -> bool:
     except LaunchRefused as error:
         raise NotRun(Why.WEIGHTS_REFUSED, error) from None
     harness.state.maker.large.clear()  # they are about to be changed where they lie
+    harness.device.forget_checksums()
     experts, slots = kernel.experts(inputs.values), kernel.slots(inputs.values)
     low = np.arange(math.prod(route.shape(inputs.values))) % slots
     high = low + experts - slots if experts >= 2 * slots else experts - 1 - low
