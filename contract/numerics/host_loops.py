@@ -56,6 +56,9 @@ _ON_FLOATS = {
     "fmin": _choice("olt", "{1}"),
     "binade": "{r}.a = bitcast double {0} to i64\n{r}.b = and i64 {r}.a, u0x7FF0000000000000\n"
     "{r} = bitcast i64 {r}.b to double",
+    "exponent": "{r}.a = bitcast double {0} to i64\n{r}.b = lshr i64 {r}.a, 52\n{r}.c = trunc i64 {r}.b to i32\n"
+    "{r}.d = sub i32 {r}.c, 1023\n{r} = sitofp i32 {r}.d to double",
+    "signbit": "{r}.a = bitcast double {0} to i64\n{r} = icmp slt i64 {r}.a, 0",
 }
 _ON_BOOLS = {
     "bitwise_and": "{r} = and i1 {0}, {1}",

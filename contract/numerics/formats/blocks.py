@@ -125,7 +125,10 @@ class BlockFormat(Format):
         return (*shape[:-1], shape[-1] // self.step_group)
 
     def group_maxima(self, magnitudes: np.ndarray) -> np.ndarray:
-        return magnitudes.reshape(*self.steps_shape(magnitudes.shape), self.step_group).max(-1)
+        flat, group = magnitudes.ravel(), self.step_group
+        while group % 2 == 0:  # NumPy reduces slowly along so short an axis
+            flat, group = np.maximum(flat[::2], flat[1::2]), group // 2
+        return flat.reshape(*self.steps_shape(magnitudes.shape), group).max(-1)
 
     def per_group(self, steps: Array, shape: Shape) -> tuple[Array, int]:
         """Steps as a column, and how many consecutive values each one scales."""

@@ -16,6 +16,12 @@ def binade(x: Array) -> Array:
     return (np.asarray(x, np.float64).view(np.int64) & 0x7FF0000000000000).view(np.float64)
 
 
+@primitive("(double)((__double_as_longlong({0}) >> 52) - 1023)")
+def exponent(x: Array) -> Array:
+    """The base-2 logarithm of a normal power of two."""
+    return (np.asarray(x, np.float64).view(np.int64) >> 52) - 1023.0
+
+
 @primitive("widen_float({0})")
 def _float32(bits: Array) -> Array:
     return np.asarray(bits).view(np.float32).astype(np.float64)
@@ -48,18 +54,16 @@ def _decode_integer(values: Array) -> Array:
 
 
 @fused
-def _encode_floats(values: np.ndarray, kind: "Float") -> np.ndarray:
-    """Host only: `fused` is here for its chunking."""
-    magnitudes = np.fmin(np.abs(values), kind.largest)
-    step = np.maximum(binade(magnitudes) * kind.epsilon, kind.smallest)
-    binades = (np.asarray(step / kind.smallest).view(np.int64) >> 52) - 1023
+def _encode_floats(
+    values: Array, epsilon: float, smallest: float, largest: float, sign_bit: float, infinity_step: float
+) -> Array:
+    """The codes, as floats, since only a rule on floats is compiled for the host."""
+    magnitudes = np.fmin(np.abs(values), largest)
+    step = np.maximum(binade(magnitudes) * epsilon, smallest)
     # A magnitude that rounds up to the next binade carries into the exponent.
-    codes = (binades << kind.fraction_bits) + np.rint(magnitudes / step).astype(np.int64)
-    codes += np.signbit(values) * kind.sign_bit
-    if not np.isfinite(values).all():
-        nan = kind.sign_bit - 1  # positive, because the sign of a computed NaN differs between hosts
-        codes = np.where(np.isnan(values), nan, codes + np.isinf(values) * (kind.largest_code < nan))
-    return np.asarray(codes).astype(kind.storage)
+    codes = exponent(step / smallest) / epsilon + np.rint(magnitudes / step)
+    codes = codes + np.where(np.signbit(values), sign_bit, 0.0) + np.where(abs(values) == np.inf, infinity_step, 0.0)
+    return np.where(np.isnan(values), sign_bit - 1, codes)  # the sign of a computed NaN differs between hosts
 
 
 class Scalar(Format):
@@ -115,7 +119,9 @@ class Float(Scalar):
         return _decode_float32(bits) if self.storage.itemsize == 4 else look_up(self.table, bits)
 
     def codes_of(self, values: Array) -> np.ndarray:
-        return np.asarray(_encode_floats(np.asarray(values, np.float64), self))
+        grid, infinity_step = (self.epsilon, self.smallest, self.largest), self.largest_code < self.sign_bit - 1
+        codes = _encode_floats(np.asarray(values, np.float64), *grid, float(self.sign_bit), float(infinity_step))
+        return np.asarray(codes).astype(self.storage)
 
     def encode(self, values: np.ndarray) -> Encoded:
         return self.holding(self.codes_of(values))
