@@ -14,6 +14,7 @@ from contract.gates.findings import Violation
 from contract.numerics import (
     Choices,
     Encoded,
+    Interval,
     TopK,
     UnsupportedOperation,
     Usage,
@@ -24,6 +25,7 @@ from contract.numerics import (
     choosing,
     judge,
 )
+from contract.numerics.interval.core import derived
 from contract.spec.functions import Function, user_traceback
 from contract.spec.model import Kernel
 
@@ -55,6 +57,19 @@ def _as_a_batch(result: Any) -> Any:
 
 
 @dataclass
+class KeptResults:
+    """What a reference gave for some inputs. Kernels that differ only in their outputs' types are held to the same."""
+
+    intervals: dict[str, Interval] = field(default_factory=dict)
+    usage: Usage = field(default_factory=Usage)
+
+    def keep(self, results: dict[str, Any]) -> None:
+        """New intervals of the same bounds, which never change. The reference may still write to its own."""
+        if all(isinstance(each, Interval) for each in results.values()):
+            self.intervals = {name: derived(each.bounds, each) for name, each in results.items()}
+
+
+@dataclass
 class Formula:
     """A kernel's reference, on one block of its inputs."""
 
@@ -63,6 +78,7 @@ class Formula:
     xp: Any
     arch: str = ""
     usage: Usage = field(default_factory=Usage)
+    kept: KeptResults = field(default_factory=KeptResults)
     undecided: np.ndarray | None = None
     """The rows whose results turn on a near-tie that no output settles."""
 
@@ -74,7 +90,7 @@ class Formula:
     def verdicts(self, got: Tensors) -> Iterator[tuple[str, Verdict]]:
         """The reference is run again for each choice of ids that it computes with, once the kernel's are accepted."""
         ids, choices = {name: got[name].to_host().decode() for name in ids_taken(self.kernel)}, Choices()
-        results = self._results_with(ids, choices)
+        results = self.kept.intervals or self._results_with(ids, choices)
         while choices.guessed:
             if len(choices.accepted) == MOST_CHOICES:
                 raise self.reference.where.error(f"{self.reference} computes with over {MOST_CHOICES} choices of ids")
@@ -92,6 +108,8 @@ class Formula:
         for name, wanted in results.items():
             verdict = self._verdict(name, wanted, got[name])
             yield name, replace(verdict, checked=0) if name in echoed else verdict
+        if not ids and not choices.accepted:  # or else they turn on this kernel's outputs
+            self.kept.keep(results)
 
     def _pass_over_near_ties(self, choice: TopK) -> None:
         """For ids that no output shows. The kernel's are known only in the rows where the scores leave no doubt."""

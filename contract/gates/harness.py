@@ -17,6 +17,7 @@ from contract.devices.launch_limits import Launch
 from contract.devices.session import Announce, CallRecord
 from contract.errors import Refused
 from contract.gates.findings import ConfigEvidence, Evidence, repeats
+from contract.gates.formula import KeptResults
 from contract.gates.not_run import NotRun, Why
 from contract.launchers.execution import Executor
 from contract.launchers.launcher import Values
@@ -42,6 +43,7 @@ class WorkerState:
         self.large_runs: Memo[Run] = Memo(math.inf, lambda run: 0)
         self.judged: Memo[Any] = Memo(100_000, lambda accepted: 1)
         """Outputs that a reference has accepted. The other form of an operation usually gives the same ones."""
+        self._kept: tuple[str, KeptResults] | None = None
         self.has_large = False
         self.is_spent = False
         """After some crashes a process cannot use the GPU again."""
@@ -53,12 +55,19 @@ class WorkerState:
             kernel, Executor(kernel, self.device, self.announce, _expected_values(kernel))
         )
 
+    def kept_results(self, key: str) -> KeptResults:
+        """Of the last large case only, since they take several times the memory of its outputs."""
+        if not self._kept or self._kept[0] != key:
+            self._kept = key, KeptResults()
+        return self._kept[1]
+
     def clear_for(self, case: Case, gpu_bytes: float) -> None:
         """Lets go of what the next case cannot use."""
         has_the_same_weights = case.dims | {case.batch: 0} == self._last_dims | {case.batch: 0}
         if not case.is_large or not has_the_same_weights:
             self.drop_large()
         elif case.dims != self._last_dims or case.origin is Origin.WIDE:  # there is room for only one wide run
+            self._kept = None
             self.large_runs.clear()
         self._last_dims = case.dims
         self.device.keep_within(gpu_bytes)
@@ -67,6 +76,7 @@ class WorkerState:
         if self.has_large:
             self.maker.large.clear()
             self.large_runs.clear()
+            self._kept = None
             self.device.release()
         self.has_large = False
 

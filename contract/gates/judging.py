@@ -13,7 +13,7 @@ from contract.devices.session import FP8_WGMMA_BITS
 from contract.errors import NoVerdict
 from contract.gates.comparing import describe_pattern, draw_picture, element_in, first_index
 from contract.gates.findings import Violation
-from contract.gates.formula import Formula, ids_taken, of_one_row
+from contract.gates.formula import Formula, KeptResults, ids_taken, of_one_row
 from contract.gates.not_run import NotRun, Why
 from contract.numerics import Usage, Verdict, as_plain
 from contract.numerics.arrays import module_of, room_factor_of
@@ -60,16 +60,27 @@ class Accepted:
 
 
 def hold_to_reference(
-    kernel: Kernel, inputs: Inputs, outputs: Tensors, xp: Any, arch: str = "", *, has_fp8_wgmma: bool = False
+    kernel: Kernel,
+    inputs: Inputs,
+    outputs: Tensors,
+    xp: Any,
+    arch: str = "",
+    *,
+    has_fp8_wgmma: bool = False,
+    kept: KeptResults | None = None,
 ) -> Accepted:
-    """Raises Violation for an element outside its interval. `arch` is that of the GPU that gave the outputs."""
+    """Raises Violation for an element outside its interval. `arch` is that of the GPU that gave the outputs.
+
+    `kept` is for this formula on these inputs. It is of use only where they are judged in one block.
+    """
     wrong: dict[str, np.ndarray] = {}
     first_wrong: dict[str, str] = {}
-    usage = Usage()
+    usage = kept.usage if kept else Usage()
     accepted = Accepted(remarks=usage.remarks)
 
     def examine(first_row: int, block: Inputs, got: Tensors) -> None:
-        for name, verdict in Formula(kernel, block, xp, arch, usage).verdicts(got):
+        formula = Formula(kernel, block, xp, arch, usage, kept if kept and block is inputs else KeptResults())
+        for name, verdict in formula.verdicts(got):
             accepted.add_block(kernel.outputs[name], verdict)
             if verdict.wrong is not None:
                 offset = inputs.batch.first_entry(kernel.outputs[name], inputs.values, first_row)

@@ -28,6 +28,7 @@ from contract.devices.session import HAS_FP8_WGMMA
 from contract.errors import Refused
 from contract.gates.elementwise import is_elementwise, sweep_cases
 from contract.gates.findings import Evidence, NoOwnLaunch
+from contract.gates.formula import KeptResults
 from contract.gates.harness import Harness
 from contract.gates.jobs import Check, CheckPart
 from contract.gates.judging import Accepted, array_module, hold_to_reference, hold_to_rule, scalars_in_formula
@@ -71,23 +72,30 @@ def _judged(harness: Harness, inputs: Inputs, outputs: Tensors | None = None) ->
     kernel, outputs = harness.kernel, outputs or harness.run(inputs)
     fingerprint = harness.fingerprint_of(outputs)
     arithmetic = (kernel.assume, kernel.keeps_subnormals, kernel.tolerance, harness.device.arch)
-    formula = (kernel.reference, kernel.rule, arithmetic, [*map(str, kernel.outputs.values())])
     consulted = scalars_in_formula(kernel)
-    key = repr((formula, inputs.key, [inputs.values[name] for name in consulted], fingerprint, _probes_rule(harness)))
-    judged = harness.state.judged
-    accepted = (judged.get(key) if inputs.key else None) or judged.put(key, _accepted(harness, inputs, outputs))
+    scalars = {name: inputs.values[name] for name in consulted}
+    formula = repr((kernel.reference, arithmetic, [*kernel.outputs], inputs.key, scalars))
+    key = repr((formula, kernel.rule, [*map(str, kernel.outputs.values())], fingerprint, _probes_rule(harness)))
+    # Large inputs are used where they lie, so once a kernel has written to them, their key no longer tells their bytes.
+    if inputs.key is None or any(each.check == "inputs" for each in harness.seen):
+        accepted = _accepted(harness, inputs, outputs, None)
+    else:
+        state, kept = harness.state, harness.state.kept_results(formula) if inputs.is_large else None
+        accepted = state.judged.get(key) or state.judged.put(key, _accepted(harness, inputs, outputs, kept))
     launches = "; ".join(map(str, harness.launches)) if is_option(kernel, harness.case) else ""
     checked, allowances = frozenset(accepted.checked), frozenset(accepted.remarks)
     harness.evidence = Evidence(checked, fingerprint, launches, consulted, accepted.strengths, allowances)
     return bool(accepted.checked)
 
 
-def _accepted(harness: Harness, inputs: Inputs, outputs: Tensors) -> Accepted:
+def _accepted(harness: Harness, inputs: Inputs, outputs: Tensors, kept: KeptResults | None) -> Accepted:
     kernel, xp = harness.kernel, array_module(outputs)
     accepted = Accepted()
     if kernel.reference:
         is_narrow = any(each.message.endswith(HAS_FP8_WGMMA) for each in harness.seen)
-        accepted = hold_to_reference(kernel, inputs, outputs, xp, harness.device.arch, has_fp8_wgmma=is_narrow)
+        accepted = hold_to_reference(
+            kernel, inputs, outputs, xp, harness.device.arch, has_fp8_wgmma=is_narrow, kept=kept
+        )
     accepted.checked |= hold_to_rule(kernel, kernel.rule, inputs, outputs) if kernel.rule else set()
     for name, output in outputs.items() if _probes_rule(harness) else ():
         measured = accepted.strengths.get(name, ())
