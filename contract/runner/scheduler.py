@@ -163,6 +163,7 @@ class Scheduler:
         if not queue or not queue.work:
             held = self._held.values() if worker < self._workers.launchers else ()
             queue = self._claim(worker, Stage.COMPILES) or _split_off(held) or self._claim(worker, max(Stage))
+            queue = queue or self._left_over(worker)
         if queue:
             self._held[worker], self._last_family[worker] = queue, queue.family
         return queue
@@ -184,6 +185,13 @@ class Scheduler:
         queue = next(choices)
         del self._open[queue.stage][queue]
         self._open_by_family[queue.family].pop(queue, None)
+        return queue
+
+    def _left_over(self, worker: int) -> JobQueue | None:
+        """Large cases leave the GPU idle while their inputs are drawn, so a worker with nothing else to do joins in."""
+        waiting = self._open[Stage.GPU_SIZED]
+        if queue := next(iter(waiting), None) if worker < self._workers.launchers else None:
+            del waiting[queue]
         return queue
 
     def _suits(self, worker: int, stage: Stage) -> bool:
@@ -231,14 +239,17 @@ def _split_off(held: Iterable[JobQueue]) -> JobQueue | None:
 
 
 def _sharing_order(kernel: Kernel, job: Job, gpu_bytes: int) -> tuple:
-    """Jobs with the same weights, and then the same inputs, go together.
+    """Jobs with the same weights, and then the same inputs, go together, whatever their params.
 
     `wide` goes first: it needs the GPU's memory to itself, and little of the host, which is busy compiling then.
+    Its shortest sources go first, so that the GPU has work while the others compile.
     Controls go late, since most are red by then. The very largest cases go last, when other workers can be let go.
     """
-    inputs = [(tensor.type, tensor.shape(Batch(kernel).sized(job.case.values, 1))) for tensor in kernel.inputs.values()]
-    weights = job.case.pattern if job.case.pattern in ("exact", "cancelling") else ""
+    case, is_wide = job.case, job.case.origin is Origin.WIDE
+    inputs = [(tensor.type, tensor.shape(Batch(kernel).sized(case.values, 1))) for tensor in kernel.inputs.values()]
+    weights = case.pattern if case.pattern in ("exact", "cancelling") else ""
     family = (kernel.same_as or kernel).label
     is_last = is_oversized(bytes_needed(kernel, job, gpu_bytes), gpu_bytes)
-    queue = (is_last, kernel.is_control, job.case.origin is not Origin.WIDE, job.case.origin, inputs, weights)
-    return queue, job.case.rows, job.case.id, family, kernel.same_as is not None
+    source = sum(map(len, kernel.source.files.values())) if is_wide and kernel.source else 0
+    queue = (is_last, kernel.is_control, not is_wide, case.origin, source, inputs, weights)
+    return queue, case.rows, case.but(params={}).id, family, kernel.same_as is not None, case.id
