@@ -1,17 +1,23 @@
 """Finds out what a run is on. It asks the driver and makes no CUDA context: those belong to the workers."""
 
+import atexit
+import ctypes
 import importlib.util
 import os
 from dataclasses import dataclass, replace
 from typing import Any
 
+from contract.activity import ActivityBoard
 from contract.compile import nvrtc
 from contract.errors import NoVerdict
+from contract.forking import can_fork
+from contract.processes import connection_to_parent, fork_server
 from contract.spec.targets import base_architecture, capability, target_problem
 
 EMULATED_ARCH = "sm_90"
 OLDEST_FOR_CUDA_13 = (7, 5)
 """CUDA 13 cannot compile for a V100, though its driver still runs one."""
+_NOT_INITIALIZED = 3  # CUDA_ERROR_NOT_INITIALIZED
 
 
 @dataclass(frozen=True)
@@ -56,7 +62,7 @@ def choose_machine(backend: str, arch: str | None = None) -> Machine:
     if backend == "cpu":
         return CPU
     try:
-        gpu = _first_gpu()
+        gpu = _first_gpu_from_a_copy() if can_fork() else _first_gpu()
     except _NoGpu as reason:
         if backend == "auto":
             return CPU
@@ -85,6 +91,38 @@ def _require_packages(gpu: Machine) -> None:
         return
     how = "--upgrade --upgrade-strategy eager " * (extra == f"cuda{major}")
     raise NoVerdict(f"{problem}. Run `pip install {how}'.[{extra}]'`, or pass --backend cpu")
+
+
+def has_started_the_driver() -> bool:
+    """A copy of a process that has cannot use a GPU."""
+    try:
+        driver = ctypes.CDLL("libcuda.so.1", os.RTLD_NOLOAD)
+    except OSError:
+        return False
+    return driver.cuCtxGetCurrent(ctypes.byref(ctypes.c_void_p())) != _NOT_INITIALIZED
+
+
+def _first_gpu_from_a_copy() -> Machine:
+    """So that the workers can be copies of this process."""
+    process, connection = fork_server(__name__, ActivityBoard(), {})
+    atexit.register(process.wait)
+    atexit.register(connection.close)
+    try:
+        answer = connection.recv()
+    except EOFError:
+        return _first_gpu()  # which shows what went wrong
+    if isinstance(answer, _NoGpu):
+        raise answer
+    return answer
+
+
+def serve() -> None:
+    connection = connection_to_parent()
+    try:
+        connection.send(_first_gpu())
+    except _NoGpu as reason:
+        return connection.send(reason)
+    connection.poll(None)  # the driver may shut down a GPU that no process holds, and starting it again is slow
 
 
 def _first_gpu() -> Machine:

@@ -1,12 +1,15 @@
 """A worker process: examines one case at a time, so that a crash or a hang costs only that case."""
 
+import contextlib
 import ctypes
+import fcntl
 import gc
 import os
 import signal
 import sys
 import traceback
 import uuid
+from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -74,7 +77,19 @@ def open_device(machine: Machine, launches: bool, is_sanitized: bool = False, ra
         from contract.devices.cuda.gpu import CudaDevice
     except ImportError as error:
         raise NoVerdict(f"CuPy is installed but cannot be imported: {error}") from None
-    return CudaDevice(machine.arch, is_sanitized=is_sanitized, race_log=race_log)
+    with _one_at_a_time():
+        return CudaDevice(machine.arch, is_sanitized=is_sanitized, race_log=race_log)
+
+
+@contextlib.contextmanager
+def _one_at_a_time() -> Iterator[None]:
+    """Among this run's workers. Contexts that are made together all take as long as the last would."""
+    with contextlib.ExitStack() as stack:
+        with contextlib.suppress(OSError):
+            parent = os.open(f"/proc/{os.getppid()}", os.O_RDONLY)
+            stack.callback(os.close, parent)
+            fcntl.flock(parent, fcntl.LOCK_EX)
+        yield
 
 
 def _keep_freed_memory() -> None:

@@ -13,7 +13,7 @@ from dataclasses import dataclass, replace
 from contract.activity import USERS_PYTHON, Activity, ActivityBoard, Work
 from contract.cases.case import SanitizerTool
 from contract.devices.failures import Cause
-from contract.devices.machine import Machine
+from contract.devices.machine import Machine, has_started_the_driver
 from contract.devices.sanitizer import Sanitizer
 from contract.errors import printable
 from contract.forking import ForkedProcess, can_fork
@@ -57,7 +57,7 @@ class Worker:
         env = {**_ONE_THREAD, **os.environ, **({"CUDA_VISIBLE_DEVICES": setup.gpu} if setup.gpu else {})}
         self._board = ActivityBoard()
         self._process: subprocess.Popen | ForkedProcess
-        if machine.backend == "cpu" and can_fork():  # a copy of a process that has asked for a GPU cannot use one
+        if can_fork() and not wrapper and (machine.backend == "cpu" or not has_started_the_driver()):
             self._process, connection = fork_server(_SERVER, self._board, env)
         else:
             output = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}

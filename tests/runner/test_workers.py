@@ -127,7 +127,7 @@ def test_stopping_the_run_leaves_no_process(tmp_path, backend, stop, code):
         workers = psutil.Process(process.pid).children(recursive=True)
         process.send_signal(stop)
         stdout, stderr = process.communicate()
-    assert (len(workers), process.returncode) == (2, code)
+    assert (len(workers), process.returncode) == (2 + (backend == "cuda"), code)  # one has asked for the GPU
     assert "SUMMARY" not in stdout
     assert "Traceback" not in stderr
     wait_until(lambda: not any(map(is_running, workers)))
