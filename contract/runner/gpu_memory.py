@@ -6,7 +6,7 @@ from contract.cases.case import Origin, buffer_bytes, output_bytes
 from contract.gates.jobs import Check, Job
 from contract.gates.judging import BLOCK_ELEMENTS_ON_GPU
 from contract.launchers.kinds import kind_of
-from contract.numerics.arrays import room_factor
+from contract.numerics.arrays import ROOMY_DEVICE_BYTES, room_factor
 from contract.numerics.interval.lazy import MOST_PIECE_ELEMENTS
 from contract.spec.model import Kernel
 
@@ -45,7 +45,7 @@ def is_oversized(need: float, gpu_bytes: int) -> bool:
 
 
 def _shared_bytes(gpu_bytes: int) -> float:
-    return min(MOST_SHARED_BYTES * room_factor(gpu_bytes), gpu_bytes / 2)
+    return gpu_bytes * 2 / 3 if gpu_bytes >= ROOMY_DEVICE_BYTES else min(MOST_SHARED_BYTES, gpu_bytes / 2)
 
 
 class GpuMemoryBudget:

@@ -17,7 +17,7 @@ from contract.gates.checklist import Checklist
 from contract.gates.findings import Answer, Outcome, Status
 from contract.gates.jobs import Job, Query
 from contract.launchers.kinds import kind_of
-from contract.runner.gpu_memory import bytes_needed, is_oversized
+from contract.runner.gpu_memory import ALONE, bytes_needed, is_oversized
 from contract.runner.worker_pool import WorkerPool
 from contract.spec.model import Kernel
 
@@ -28,6 +28,8 @@ Result = TypeVar("Result")
 Script = Generator[tuple[Kernel, Job], Outcome, Result]
 """Work whose next job depends on the last outcome."""
 MIN_JOBS_TO_SPLIT = 24
+MOST_PASSED_OVER = 32
+"""Queues that would have to wait for memory."""
 
 Work = tuple[Checklist, Job]
 
@@ -115,6 +117,8 @@ class JobQueue:
     work: deque[Work] = field(default_factory=deque)
     may_split: bool = False
     stage: Stage = Stage.LAUNCHES
+    need: float = ALONE
+    """The most GPU memory that a job of it needs, where it may go before a queue that has to wait for memory."""
 
 
 class Scheduler:
@@ -155,7 +159,7 @@ class Scheduler:
             for queue in _queues_of(checklist, [job for job in jobs if not job.needs_gpu]):
                 self._open[queue.stage][queue] = self._open_by_family[queue.family][queue] = None
         by_weights = itertools.groupby(sorted(gpu_sized, key=itemgetter(0)), key=lambda each: each[0][0])
-        first = [JobQueue("", deque(work for _, work in group), stage=Stage.GPU_SIZED) for _, group in by_weights]
+        first = [_gpu_sized_queue([work for _, work in group], self._workers.gpu_bytes) for _, group in by_weights]
         self._open[Stage.GPU_SIZED] = dict.fromkeys(first) | self._open[Stage.GPU_SIZED]
 
     def _queue_for(self, worker: int) -> JobQueue | None:
@@ -177,6 +181,7 @@ class Scheduler:
             return None
         mine, others = self._last_family.get(worker), {queue.family for queue in self._held.values()} - {""}
         choices = itertools.chain(
+            self._with_memory(worker) if Stage.GPU_SIZED in stages else (),
             self._open[Stage.GPU_SIZED] if Stage.GPU_SIZED in stages else (),
             (queue for queue in (self._open_by_family[mine] if mine else ()) if queue.stage in stages),
             (queue for stage in stages for queue in self._open[stage] if queue.family not in others),
@@ -189,15 +194,24 @@ class Scheduler:
 
     def _left_over(self, worker: int) -> JobQueue | None:
         """Large cases leave the GPU idle while their inputs are drawn, so a worker with nothing else to do joins in."""
-        waiting = self._open[Stage.GPU_SIZED]
-        if queue := next(iter(waiting), None) if worker < self._workers.launchers else None:
-            del waiting[queue]
+        if queue := next(self._with_memory(worker), None) if worker < self._workers.launchers else None:
+            del self._open[Stage.GPU_SIZED][queue]
         return queue
+
+    def _with_memory(self, worker: int) -> Iterator[JobQueue]:
+        first = itertools.islice(self._open[Stage.GPU_SIZED], MOST_PASSED_OVER)
+        return (queue for queue in first if self._workers.would_keep_busy(worker, queue.need))
 
     def _suits(self, worker: int, stage: Stage) -> bool:
         if stage is Stage.GPU_SIZED:
             return worker < self._workers.large
         return worker < self._workers.launchers or not stage.launches
+
+
+def _gpu_sized_queue(work: list[Work], gpu_bytes: int) -> JobQueue:
+    need = max(bytes_needed(checklist.kernel, job, gpu_bytes) for checklist, job in work)
+    is_late = work[0][0].kernel.is_control or is_oversized(need, gpu_bytes)
+    return JobQueue("", deque(work), stage=Stage.GPU_SIZED, need=ALONE if is_late else need)
 
 
 def _queues_of(checklist: Checklist, jobs: list[Job]) -> Iterable[JobQueue]:

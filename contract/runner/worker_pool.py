@@ -1,5 +1,6 @@
 """The worker processes of a run: which GPU each is on, and when there is memory for its job."""
 
+import math
 import os
 import time
 from collections.abc import Iterator
@@ -10,6 +11,7 @@ from contract.cases.case import Origin
 from contract.devices.machine import Machine
 from contract.gates.findings import Outcome
 from contract.gates.jobs import Job, Query
+from contract.numerics.arrays import ROOMY_DEVICE_BYTES
 from contract.runner.gpu_memory import ALONE, GpuMemoryBudget, bytes_needed, is_oversized
 from contract.runner.worker_process import Worker, WorkerSetup
 from contract.spec.model import Kernel
@@ -19,6 +21,8 @@ MOST_WORKERS = 16
 """By default, on the cpu backend or for each GPU."""
 MOST_CONTEXTS = 8
 """Of those, how many use one GPU: each takes over half a gigabyte of it. The others only compile."""
+ROOMY_SHARE = 2 / 3
+"""Of the workers, how many use a GPU that has room for more contexts than that."""
 MOST_LARGE = 3
 """Of those, how many take GPU-sized cases. More would only wait for memory."""
 NO_GPU = "-1"
@@ -45,7 +49,8 @@ class WorkerPool:
         self.size = self.launchers = jobs or min(len(os.sched_getaffinity(0)), MOST_WORKERS * gpus)
         """The slots below `launchers` may launch kernels, and those below `large` GPU-sized cases too."""
         if machine.gpus and not (jobs and machine.is_shareable):
-            self.launchers = min(self.size, gpus * (MOST_CONTEXTS if machine.is_shareable else 1))
+            roomy = math.ceil(self.size * ROOMY_SHARE) if machine.memory >= ROOMY_DEVICE_BYTES else 0
+            self.launchers = min(self.size, max(gpus * MOST_CONTEXTS, roomy) if machine.is_shareable else gpus)
         self.large = min(self.launchers, MOST_LARGE * gpus)
         self._workers: dict[int, Worker] = {}
         self._kinds: dict[int, tuple[Machine, WorkerSetup]] = {}
@@ -63,6 +68,10 @@ class WorkerPool:
         # Until every slot has its job, a busy one may look idle.
         if not is_oversized(self._waiting[slot].need, self.gpu_bytes):
             self._start_if_it_fits(slot)
+
+    def would_keep_busy(self, slot: int, need: float) -> bool:
+        """Whether there is memory for such a job now. One worker a GPU waits anyway, so no job is put off for good."""
+        return slot < len(self._budgets) or self._budget(slot).admits(slot, need, is_next=True)
 
     def outcomes(self) -> Iterator[tuple[int, Outcome]]:
         """Waits until a worker has something to say, or has been silent for too long."""
@@ -100,10 +109,11 @@ class WorkerPool:
     def _start_if_it_fits(self, slot: int) -> None:
         budget = self._budget(slot)
         line = (each for each, task in self._waiting.items() if task.need and self._budget(each) is budget)
-        if slot not in self._working and budget.admits(
-            slot, self._waiting[slot].need, is_next=next(line, slot) == slot
-        ):
-            if self._lacks_room_beside_contexts(self._waiting[slot].need):
+        task, last = self._waiting[slot], self._workers[slot].job if slot in self._workers else None
+        # Another form at the same sizes needs a little more, and waiting for that would cost what the two share.
+        goes_on = last is not None and last.needs_gpu and last.case.dims == task.job.case.dims
+        if slot not in self._working and budget.admits(slot, task.need, is_next=goes_on or next(line, slot) == slot):
+            if self._lacks_room_beside_contexts(task.need):
                 idle = self._workers.keys() - self._working.keys() - {slot}
                 self._dismiss(*(each for each in idle if self._budget(each) is budget))
             self._start(slot, self._waiting.pop(slot))

@@ -7,7 +7,7 @@ from contract.gates.checks import CHECKS
 from contract.gates.harness import WorkerState
 from contract.gates.jobs import Job, examine
 from contract.spec.load import load_contract
-from tests.support import SCALE_CU, run, write_project
+from tests.support import SCALE, SCALE_CU, run, write_project
 
 LAUNCHER = """
 from contract import Refused
@@ -99,7 +99,7 @@ def test_a_fault_among_many_calls_is_blamed_on_its_own(tmp_path, fault, check, w
 def test_a_large_input_that_an_earlier_call_left_alone_is_still_watched(tmp_path):
     write_project(
         tmp_path,
-        {"k": {"served": [{"rows": 20, "n": 1 << 21}], "dims": {}}},
+        {"k": {"served": [{"rows": 20, "n": 1 << 21}], "dims": {}, "launch": SCALE["launch"] | {"block": 1024}}},
         files={"kernel.cu": SCALE_CU.replace("  for", "  if (gridDim.x == 10 && n > 99) *(float*)w = 7;\n  for")},
     )
     ran = run(tmp_path, "--reproducers", "", checks=["rows", "inputs"], backend="cuda")

@@ -1,5 +1,6 @@
 """Workers share GPUs and their memory. Stand-in workers answer at once, and keep their own accounts."""
 
+import itertools
 import math
 import os
 from dataclasses import replace
@@ -28,15 +29,16 @@ class Farm:
         farm = self
 
         class StandIn:
-            next_look, is_alive, kernel = 0, True, None
+            next_look, is_alive, kernel, job = 0, True, None, None
 
             def __init__(self, machine, timeout, setup):
-                self.setup, self.holds = setup, 0
+                self.setup, self.holds, self.jobs = setup, 0, []
                 self.connection, self.other_end = Pipe()
                 farm.workers.append(self)
 
             def start(self, kernel, job, size):
                 self.kernel, self.job, self.size = kernel, job, size
+                self.jobs.append(job)
                 self.holds = max(self.holds, size if job.needs_gpu else 0)
                 farm.starts.append((self.setup, kernel.name, job))
                 farm.holdings.append([each.holds for each in farm.workers if each.holds and each.setup == self.setup])
@@ -102,6 +104,24 @@ def test_an_oversized_case_runs_last_without_the_idle_workers(monkeypatch, tmp_p
     wide = [(name, job.check) if job.needs_gpu else None for _, name, job in farm.starts].index(("big", "wide"))
     assert wide > 0.9 * len(farm.starts)
     assert farm.alive[wide] == 1 < max(farm.alive)
+
+
+def test_a_worker_takes_every_form_at_one_large_input_without_a_break(monkeypatch, tmp_path):
+    """So they share its tensors and its reference, though each needs a little more memory than the last."""
+    served = [{"rows": 1 << 17, "n": n} for n in (1024, 2048, 3072)]
+    forms = {
+        f"k{size}": {"served": served, "params": {"form": size}, "scratch": {"t": f"f32[{size}]"}} for size in (1, 2, 3)
+    }
+    contract = load_contract(write_project(tmp_path, forms) / "contract.yaml")
+    farm = Farm(monkeypatch, cores=4)
+    run_all(GPU, Selection(checks=("bound", "exact")).checklists(contract, 0, GPU))
+    inputs = [
+        each
+        for worker in farm.workers
+        for each, _ in itertools.groupby(job.needs_gpu and job.case.but(params={}).id for job in worker.jobs)
+        if each
+    ]
+    assert len(inputs) == len(set(inputs)) == 9
 
 
 def test_scripts_share_the_memory_too(monkeypatch, checklists):
