@@ -1,5 +1,6 @@
 """What a launch is given, and what it answers."""
 
+import ctypes
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -7,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 FaultKind = Literal["out of bounds", "misaligned", "race", "unwritten shared"]
+_NO_BYTES = ctypes.c_char * 0
 
 
 @dataclass(frozen=True)
@@ -17,8 +19,8 @@ class GlobalBuffer:
 
 
 def host_address(memory: NDArray[Any]) -> int:
-    """`memory.ctypes` runs an import at each use, which takes several times as long."""
-    return int(memory.__array_interface__["data"][0])
+    """Of writable memory. `memory.ctypes` runs an import at each use, which takes several times as long."""
+    return ctypes.addressof(_NO_BYTES.from_buffer(memory))
 
 
 @dataclass(frozen=True)
