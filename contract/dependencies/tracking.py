@@ -162,6 +162,8 @@ class Tracker:
                 self._note([self._owner, *self._callers().users_files], Dependency(Kind.FILE, file))
 
     def looking_for(self, path: Any) -> None:
+        if self._is_the_checkers and (self._owner, Dependency(Kind.PATH, str(path))) in self._noted:
+            return  # a contract's kernels look for the same headers, and a look at the stack takes long
         if (file := self._absolute(path)) and not is_installed(file) and self._is_asked_for(self._callers()):
             self._note_for_callers([Dependency(Kind.PATH, file)])
 

@@ -115,7 +115,7 @@ class CpuDevice(Device):
     def spread(self, pool: np.ndarray, rows: int, seed: int, turn: int) -> np.ndarray:
         return pool.take(np.random.default_rng(seed).integers(0, len(pool), rows), axis=0)
 
-    def _program(self, module: Binary) -> emulator.Program:
+    def _program(self, module: Binary) -> "emulator.Program":
         if module not in self._programs:
             major, minor = capability(self.arch)
             fuse = not _NO_FUSING & set(module.source.flags)

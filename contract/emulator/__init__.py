@@ -4,10 +4,15 @@
 once, `runtime` schedules the warps and checks their accesses, and `llvm` compiles both.
 """
 
+import importlib
+from typing import TYPE_CHECKING, Any
+
 from .addresses import address
-from .program import DEFAULT_MAX_STEPS, Program
-from .ptx.uniform import Condition, Role, UniformConditions
 from .results import Fault, GlobalBuffer, Hang, LaunchResult, Trap, Unsupported
+
+if TYPE_CHECKING:
+    from .program import DEFAULT_MAX_STEPS, Program
+    from .ptx.uniform import Condition, Role, UniformConditions
 
 __all__ = [
     "DEFAULT_MAX_STEPS",
@@ -23,3 +28,11 @@ __all__ = [
     "Unsupported",
     "address",
 ]
+
+
+def __getattr__(name: str) -> Any:
+    # Imported on first use: LLVM and the instructions take 0.1 s, and a command that launches nothing needs neither.
+    if name not in __all__:
+        raise AttributeError(f"module '{__name__}' has no attribute '{name}'")
+    home = ".program" if name in ("DEFAULT_MAX_STEPS", "Program") else ".ptx.uniform"
+    return getattr(importlib.import_module(home, __name__), name)

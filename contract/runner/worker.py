@@ -14,6 +14,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import contract.emulator.program  # noqa: F401 (imported before the fork, and so once for all workers)
 from contract.activity import own_board
 from contract.compile import nvrtc
 from contract.compile.cache import cached

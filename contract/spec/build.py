@@ -190,8 +190,11 @@ def _source(entry: KernelEntry) -> Source | None:
         return None
     flags, folders, pre_includes = _flags(entry)
     main, *others = dict.fromkeys(existing_file(item.value, item.where) for item in written.one_or_many())
-    with _reading(written):
-        return read_source(main, folders, pre_includes, flags, others)
+    sources, key = written.document.sources, repr((main, folders, pre_includes, flags, others))
+    if key not in sources:
+        with _reading(written):
+            sources[key] = read_source(main, folders, pre_includes, flags, others)
+    return sources[key]
 
 
 @contextlib.contextmanager

@@ -10,11 +10,14 @@ import os
 import re
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import yaml
 
 from contract.errors import Location, NoVerdict, short_path
+
+if TYPE_CHECKING:
+    from contract.spec.sources import Source
 
 MAX_FILE_BYTES = 1 << 20
 MAX_DEPTH = 32
@@ -37,6 +40,8 @@ class Document:
     file: Path
     data: Any = None
     lines: dict[KeyPath, int] = field(default_factory=dict)
+    sources: dict[str, "Source"] = field(default_factory=dict)
+    """Those read so far. Most kernels and controls share theirs."""
 
     def at(self, path: KeyPath) -> Location:
         """Where the value at `path` is written, or else its nearest parent."""
