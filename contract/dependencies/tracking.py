@@ -193,13 +193,15 @@ class Tracker:
         builds = callers.author is Author.LIBRARY and name in _BUILD_TOOLS and (callers.users_files or callers.packages)
         if callers.author is Author.PYTHON:  # in a thread of a pool, on whoever's behalf
             self._note([EVERYONE], unseen)
-        elif builds or (callers.is_foreign and not callers.came_through("platform.py", "ctypes/util.py")):
+        elif builds:
+            self._note(self._on_the_stack(callers), unseen)
+        elif callers.is_foreign and not callers.came_through("platform.py", "ctypes/util.py"):
             self._note_for_callers([unseen])
 
     def connecting(self, _: Any, address: Any) -> None:
         callers = self._callers()
         if callers.is_foreign or (isinstance(address, tuple) and callers.users_files):
-            self._note_for_callers([Dependency(Kind.UNSEEN, "its Python uses the network")])
+            self._note(self._on_the_stack(callers), Dependency(Kind.UNSEEN, "its Python uses the network"))
 
     def note_for_the_job(self, dependency: Dependency) -> None:
         self._note([self._owner], dependency)
@@ -236,7 +238,10 @@ class Tracker:
         callers = self._callers()
         package = foreign_package(callers.file)
         for each in dependencies:
-            self._note([package] if package else [self._owner, *callers.users_files, *callers.packages], each)
+            self._note([package] if package else self._on_the_stack(callers), each)
+
+    def _on_the_stack(self, callers: Callers) -> list[str]:
+        return [self._owner, *callers.users_files, *callers.packages]
 
     def _owners(self) -> list[str]:
         callers = self._callers()

@@ -8,12 +8,13 @@ from pathlib import Path
 
 import pytest
 
-from contract.compile import nvcc, objects
+from contract.compile import headers, nvcc, objects
 from contract.compile.linking import plain_name
 from contract.compile.nvrtc import CompileFailed
 from contract.errors import Location
 from contract.spec.replacements import Replacement
 from contract.spec.sources import read_source
+from tests.reuse.tools import after_all_writes
 from tests.support import BACKENDS, SCALE_CU, kernelgate, needs_nvcc, run, write_files, write_project
 
 pytestmark = needs_nvcc
@@ -125,7 +126,8 @@ def test_only_a_file_that_changed_is_built_again(tmp_path, monkeypatch):
 
     def rebuilt(source):
         built.clear()
-        objects._digest.cache_clear()
+        headers._digest.cache_clear()
+        after_all_writes()
         objects.compile_objects([(unit, "") for unit in source.units()], "sm_90", with_torch=False)
         return sorted(built)
 
