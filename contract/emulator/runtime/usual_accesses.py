@@ -1,7 +1,9 @@
-"""Watches those of a warp's accesses to shared memory that are plainly in order, in one short loop.
+"""Watches those of a warp's accesses to shared memory that are plainly in order, in short loops.
 
 Each function returns the lanes that it has dealt with. It leaves the others untouched for `shared_races`, which has the
 whole rule and makes the reports. The lanes' places in the block are in the launch's `places`.
+
+Most often a whole warp touches what was finished with before the last barrier. The shortest loops take only that.
 """
 
 from ..llvm.native import copy, inline, lowest_bit
@@ -53,7 +55,7 @@ def watch_usual_reads(warp: Warp, lanes: int, first_stamp: int, size: int) -> in
 
 @inline
 def read_after_barrier(warp: Warp, first_stamp: int, size: int) -> int:
-    """The commonest case. Returns the first lane that it does not fit."""
+    """Returns the first lane that it leaves. Other warps may have read since the barrier."""
     block = warp.block
     places = warp.machine.places
     wanted = GRANULE_SHIFT - lowest_bit(size)
@@ -138,7 +140,7 @@ def watch_usual_writes(warp: Warp, lanes: int, access: int, size: int) -> int:
 
 @inline
 def write_after_barrier(warp: Warp, first_stamp: int, is_landing: bool, size: int) -> int:
-    """The commonest case. Returns the first lane that it does not fit."""
+    """Returns the first lane that it leaves. A copy that lands finds its own mark, however late that is."""
     block = warp.block
     places = warp.machine.places
     wanted = GRANULE_SHIFT - lowest_bit(size)
