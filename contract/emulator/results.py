@@ -20,7 +20,7 @@ class GlobalBuffer:
 
 def host_address(memory: NDArray[Any]) -> int:
     """Of writable memory. `memory.ctypes` runs an import at each use, which takes several times as long."""
-    return ctypes.addressof(_NO_BYTES.from_buffer(memory))
+    return ctypes.addressof(_NO_BYTES.from_buffer(memory.data))
 
 
 @dataclass(frozen=True)
