@@ -152,14 +152,11 @@ sets:
         shapes:
           - {rows: 16, slots: 4, experts: 9, n: 64, k: 2048}
         launch:
-          - &clear
-            entry: plan_pass<16>
-            grid: cdiv(max(rows * slots, experts), 256)
+          - &plan-in-one-block
+            entry: plan_items<16>
+            grid: 1
             block: 256
-            args: ids, spans, items, item_count, rows * slots, experts, 0
-          - &count {<<: *clear, args: "ids, spans, items, item_count, rows * slots, experts, 1"}
-          - &claim {<<: *clear, args: "ids, spans, items, item_count, rows * slots, experts, 2"}
-          - &place {<<: *clear, args: "ids, spans, items, item_count, rows * slots, experts, 3"}
+            args: ids, spans, items, item_count, rows * slots, experts, 0, 3
           - &down-f32-decode
             entry: multiply_items<Decode, Linear<float>>
             grid: rows * slots * cdiv(n, 64), k // 64
@@ -218,12 +215,12 @@ sets:
         of: down-f32-decode
         expect: guards
         replace:
-          "thread < experts) spans": "thread <= experts) spans"
+          "expert < experts; expert += threads) spans": "expert <= experts; expert += threads) spans"
       plan-marks-ids-as-placed:
         of: down-f32-decode
         expect: inputs
         replace:
-          "*item_count = claimed;": "*item_count = claimed; if (id >= 0) const_cast<int*>(ids)[threadIdx.x] = -1;"
+          "else plan.place_pair(pair, expert);": "else plan.place_pair(pair, expert), const_cast<int*>(ids)[pair] = -1;"
       zeros-are-not-stored: # counts on a cleared output
         of: relu2-decode
         expect: written
@@ -235,10 +232,7 @@ sets:
         by: launch
         replace: {"item_index = blockIdx.x / blocks_per_item;": "item_index = blockIdx.y;"}
         launch:
-          - *clear
-          - *count
-          - *claim
-          - *place
+          - *plan-in-one-block
           - {<<: *down-f32-decode, grid: "cdiv(n, 64), rows * slots"}
       output-offset-in-32-bits:
         of: down-bf16-decode
@@ -249,10 +243,7 @@ sets:
         of: down-f32-decode
         expect: limits
         launch:
-          - *clear
-          - *count
-          - *claim
-          - *place
+          - *plan-in-one-block
           - {<<: *down-f32-decode, grid: "rows * slots * cdiv(n, 64)", shared: 128 * 1024}
 
   bf16-experts:
@@ -1158,11 +1149,8 @@ equivalent:
     reason: the extra element is never used
     replace: {"sums[kTiles][2]": "sums[kTiles][3]"}
   - file: kernels/routing_plan.cuh
-    reason: every thread would store the same value
-    replace: {"thread == 0": "true", "threadIdx.x == 0": ["true", "blockIdx.x == 0", "threadIdx.y == 0"]}
-  - file: kernels/routing_plan.cuh
-    reason: every negative id means the same, and a barrier before the first pass changes nothing
-    replace: {": -1": ": -2", "pass != kClear": "true"}
+    reason: any threads may store the zero, as long as one does
+    replace: {"thread == 0": ["thread == 1", "thread != 0", "true"]}
   - file: kernels/arithmetic.cuh
     reason: at the limit both branches give the same value, and a zero is squared before its sign could show
     replace: {"value < low": "value <= low", "value > high": "value >= high"}
@@ -1192,6 +1180,10 @@ equivalent:
   - file: kernels/gguf_blocks.cuh
     reason: for a scale code of 2 both branches give the same bits
     replace: {"e < 2 ?": ["e <= 2 ?", "e < 3 ?"]}
+  - file: kernels/routing_plan.cuh
+    sets: [moe-prefill]
+    reason: this set's ids are never negative; the other sets try that
+    replace: {"expert < 0": ["false", "expert + 1 < 0"]}
   - file: kernels/top_k.cu
     reason: every logit's rank is far above 1 and below the top two, and the two zeros have the same rank either way
     replace: {"? 0 :": "? 1 :", "~Rank(0)": "~Rank(1)", "best = 0": "best = 1", "logit < 0.f": "logit <= 0.f"}

@@ -9,8 +9,7 @@ from weight_formats import Weights, bf16_weights, fp8_weights, nvfp4_weights
 from contract import Module, Tensor
 
 PLAN_THREADS = 256
-MOST_BLOCK_THREADS = 1024
-SPAN_BYTES = 8
+ONE_BLOCK_PAIRS = 1024  # up to here, three more launches cost more than they save
 CLEAR, COUNT, CLAIM, PLACE = range(4)
 
 
@@ -41,14 +40,15 @@ class Plan:
         pairs, experts = rows * self.slots, spans.shape[0]
         self.pairs_per_expert = pairs // experts
 
-        threads, size = max(pairs, experts), self.form.item_size
-        if threads <= MOST_BLOCK_THREADS:
-            args = (ids, items, item_count, pairs, experts)
-            module.launch(f"plan_in_block<{size}>", grid=1, block=threads, shared=experts * SPAN_BYTES, args=args)
+        def run_passes(first: int, last: int, blocks: int) -> None:
+            args = (ids, spans, items, item_count, pairs, experts, first, last)
+            module.launch(f"plan_items<{self.form.item_size}>", grid=blocks, block=PLAN_THREADS, args=args)
+
+        if pairs <= ONE_BLOCK_PAIRS:
+            run_passes(CLEAR, PLACE, blocks=1)
         else:
             for step, tasks in ((CLEAR, experts), (COUNT, pairs), (CLAIM, experts), (PLACE, pairs)):
-                args = (ids, spans, items, item_count, pairs, experts, step)
-                module.launch(f"plan_pass<{size}>", grid=cdiv(tasks, PLAN_THREADS), block=PLAN_THREADS, args=args)
+                run_passes(step, step, blocks=cdiv(tasks, PLAN_THREADS))
 
     def multiply(self, epilogue: str, w: Weights, x: Tensor, y: Tensor, skip: int = -1) -> None:
         """`x` is [rows, k], or [rows, slots, k] with a row for each pair."""

@@ -19,9 +19,6 @@ struct Span {
   int next, end;
 };
 
-// Each pass needs the one before it finished.
-enum Pass { kClear, kCount, kClaim, kPlace };
-
 template <int kSize>
 struct Plan {
   static_assert(sizeof(Item<kSize>) == (2 + kSize) * sizeof(int), "the launcher sees an item as a row of i32");
@@ -45,38 +42,31 @@ struct Plan {
       item.count = min(kSize, spans[expert].end - place);
     }
   }
-
-  // A thread stands for one expert, and for one pair. A pair whose id is negative joins no item.
-  __device__ void run(int pass, int thread, int experts, int id) const {
-    if (pass == kClear && thread == 0) *item_count = 0;
-    if (pass == kClear && thread < experts) spans[thread].end = 0;
-    if (pass == kCount && id >= 0) atomicAdd(&spans[id].end, 1);
-    if (pass == kClaim && thread < experts) claim_items(thread);
-    if (pass == kPlace && id >= 0) place_pair(thread, id);
-  }
 };
 
-__device__ inline int id_of(const int* ids, int pair, int pairs) { return pair < pairs ? ids[pair] : -1; }
+enum Pass { kClear, kCount, kClaim, kPlace };
 
-// A large batch takes a launch for each pass.
+// Each pass needs the one before it finished. A small batch runs all four in one block, with barriers between them;
+// a large one runs them as four launches over many blocks. A pair whose id is negative joins no item.
 template <int kSize>
-__global__ void plan_pass(const int* ids, Span* spans, Item<kSize>* items, int* item_count, int pairs, int experts,
-                          int pass) {
-  const int thread = thread_in_grid();
-  Plan<kSize>{spans, items, item_count}.run(pass, thread, experts, id_of(ids, thread, pairs));
-}
-
-// A small one takes one block, which spends its time waiting for memory. So it reads global memory only once, and keeps
-// its counts in shared memory, which answers ten times as soon.
-template <int kSize>
-__global__ void plan_in_block(const int* ids, Item<kSize>* items, int* item_count, int pairs, int experts) {
-  extern __shared__ Span spans[];
-  __shared__ int claimed;
-  const int id = id_of(ids, threadIdx.x, pairs);
-#pragma unroll
-  for (int pass = kClear; pass <= kPlace; ++pass) {
-    if (pass != kClear) __syncthreads();
-    Plan<kSize>{spans, items, &claimed}.run(pass, threadIdx.x, experts, id);
+__global__ void plan_items(const int* ids, Span* spans, Item<kSize>* items, int* item_count, int pairs, int experts,
+                           int first_pass, int last_pass) {
+  const Plan<kSize> plan{spans, items, item_count};
+  const int thread = thread_in_grid(), threads = gridDim.x * blockDim.x;
+  for (int pass = first_pass; pass <= last_pass; ++pass) {
+    if (pass == kClear) {
+      if (thread == 0) *item_count = 0;
+      for (int expert = thread; expert < experts; expert += threads) spans[expert].end = 0;
+    } else if (pass == kClaim) {
+      for (int expert = thread; expert < experts; expert += threads) plan.claim_items(expert);
+    } else {
+      for (int pair = thread; pair < pairs; pair += threads) {
+        const int expert = ids[pair];
+        if (expert < 0) continue;
+        if (pass == kCount) atomicAdd(&spans[expert].end, 1);
+        else plan.place_pair(pair, expert);
+      }
+    }
+    __syncthreads();
   }
-  if (threadIdx.x == 0) *item_count = claimed;
 }
