@@ -66,6 +66,8 @@ class Runner:
                 if slot not in busy and (work := scheduler.next_for(slot)):
                     busy[slot] = work
                     workers.give(slot, work[0].kernel, work[1])
+            if scheduler.is_drained and not any(job.task is BRANCHES for _, job in busy.values()):
+                workers.let_idle_go()
             finished = [each for each in scheduler.take_changed() if not each.pending and each in unfinished]
             unfinished.difference_update(finished)
             yield from finished
@@ -141,6 +143,11 @@ class Scheduler:
         """Those that may have finished since this was last asked."""
         changed, self._changed = self._changed, {}
         return list(changed)
+
+    @property
+    def is_drained(self) -> bool:
+        """Whether every queue has found a worker. Only a search for branches adds many jobs after that."""
+        return not any(self._open.values())
 
     def next_for(self, worker: int) -> Work | None:
         while queue := self._queue_for(worker):

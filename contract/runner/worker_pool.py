@@ -54,6 +54,7 @@ class WorkerPool:
         self.large = min(self.launchers, MOST_LARGE * gpus)
         self._workers: dict[int, Worker] = {}
         self._kinds: dict[int, tuple[Machine, WorkerSetup]] = {}
+        self._leaving: list[Worker] = []
         self._waiting: dict[int, _Task] = {}
         self._working: dict[int, _Task] = {}
 
@@ -94,6 +95,15 @@ class WorkerPool:
 
     def close(self) -> None:
         self._dismiss(*self._workers)
+        while self._leaving:
+            self._leaving.pop().wait()
+
+    def let_idle_go(self) -> None:
+        """A context takes most of a second to close, which can pass while the last jobs run."""
+        for slot in self._workers.keys() - self._working.keys() - self._waiting.keys() if self._machine.gpus else ():
+            if not self._budget(slot).held.get(slot):  # the room of its large buffers is free only once it has left
+                self._leaving.append(self._workers.pop(slot))
+                self._leaving[-1].stop()
 
     def _free_memory(self) -> None:
         """While a job waits, the workers that sit on buffers without working are told to let go of them."""

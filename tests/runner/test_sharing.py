@@ -80,6 +80,14 @@ def test_large_cases_run_together_only_while_they_fit(monkeypatch, checklists):
     assert any(job.task is REST for _, _, job in farm.starts)
 
 
+def test_a_gpus_idle_workers_leave_while_the_last_jobs_run(monkeypatch, tmp_path):
+    write_project(tmp_path, {f"k{index}": {} for index in range(3)})
+    farm = Farm(monkeypatch, cores=8)
+    run_all(GPU, Selection().checklists(load_contract(tmp_path / "contract.yaml"), 0, GPU))
+    assert farm.alive[-1] < max(farm.alive) - 2
+    assert not any(each.is_alive for each in farm.workers)
+
+
 def test_a_case_that_needs_all_the_memory_is_not_kept_out_by_smaller_ones(monkeypatch, checklists):
     checklist = checklists[0]
     served = [job for job in checklist.jobs if job.case.origin == "served" and job.check == "bound"]
