@@ -1,7 +1,9 @@
 """What a launch is given in place of a tensor, and how arguments are packed into the types that it declares."""
 
+import functools
 import math
 import numbers
+import struct
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -23,6 +25,7 @@ _FLOAT_TYPES = {
     ("float", 4): "float32", ("float", 8): "float64", ("bits", 4): "float32", ("bits", 8): "float64",
     ("float", 2): "float16", ("half", 2): "float16", ("bfloat16", 2): "bfloat16",
 }  # fmt: skip
+_WORD = Parameter("bits", 4)
 
 
 @dataclass(frozen=True)
@@ -48,9 +51,8 @@ class View:
             start, stop, step = index.indices(len(self))
             if step != 1:
                 raise TypeError(f"a view of `{self.buffer}` takes no step")
-            return replace(
-                self, shape=(max(stop - start, 0), *self.shape[1:]), offset=self.offset + start * self.stride
-            )
+            shape = max(stop - start, 0), *self.shape[1:]
+            return View(self.buffer, shape, self.stride, self.offset + start * self.stride)
         at = range(len(self))[index]
         rest = self.shape[1:] or (1,)
         return View(self.buffer, rest, self.stride // max(rest[0], 1), self.offset + at * self.stride)
@@ -230,6 +232,12 @@ def _pointer(view: View | None, address_of: AddressOf) -> bytes:
 
 
 def _float(value: float, dtype: str) -> bytes:
+    return _converted(struct.pack("d", value), dtype)  # by its bytes, since 0.0 equals -0.0
+
+
+@functools.lru_cache(maxsize=256)  # a launcher that loops over the batch passes the same ones again and again
+def _converted(double: bytes, dtype: str) -> bytes:
+    (value,) = struct.unpack("d", double)
     with np.errstate(over="ignore"):
         stored = np.array(value).astype(dtype_named(dtype))
     if math.isfinite(value) and not math.isfinite(float(stored)):
@@ -250,7 +258,9 @@ def _integer(value: Any, parameter: Parameter) -> bytes:
 
 def _struct(value: Any, address_of: AddressOf) -> tuple[bytes, int]:
     """The bytes and the alignment of a value in C's layout. A bare number is an int or a float."""
-    if isinstance(value, tuple | list):
+    if type(value) in (int, float):
+        return (_float(value, "float32") if type(value) is float else _integer(value, _WORD)), 4
+    if isinstance(value, (tuple, list)):
         raw, alignment = b"", 1
         for member in value:
             data, member_alignment = _struct(member, address_of)
@@ -259,14 +269,14 @@ def _struct(value: Any, address_of: AddressOf) -> tuple[bytes, int]:
         return raw + bytes(-len(raw) % alignment), alignment
     if value is None or isinstance(value, View):
         return _pointer(value, address_of), 8
-    if isinstance(value, np.generic | np.ndarray):
+    if isinstance(value, (np.generic, np.ndarray)):
         return value.tobytes(), value.dtype.alignment
     if isinstance(value, EncodedMap):
         return value, 128 if nvrtc.version() >= (13, 0) else 64  # as each release's <cuda.h> declares it
     if isinstance(value, bytes | bool):
         return (value if isinstance(value, bytes) else bytes([value])), 1
     if isinstance(value, int | float):
-        return (_float(value, "float32") if isinstance(value, float) else _integer(value, Parameter("bits", 4))), 4
+        return _struct(float(value) if isinstance(value, float) else int(value), address_of)
     raise WrongArguments(
         f"and it cannot hold {_each_part(value) + ' as one field' if isinstance(value, Parts) else value!r}"
     )

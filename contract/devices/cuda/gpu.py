@@ -46,7 +46,9 @@ class CudaDevice(Device):
             cupy.cuda.set_allocator(None if is_sanitized else self._pool)
             self._utilities = UtilityKernels(arch)
         except _CUDA_ERRORS as error:
-            raise NoVerdict(f"cannot use the GPU: {error}. Is the driver older than the CUDA wheels?") from None
+            is_full = "out of memory" in str(error)
+            question = "Do other programs hold its memory?" if is_full else "Is the driver older than the CUDA wheels?"
+            raise NoVerdict(f"cannot use the GPU: {error}. {question}") from None
         self._checksums = Checksums()
         self._races = race_log and RaceLog(race_log, self._utilities.plant_race)
         self._loaded: weakref.WeakKeyDictionary[Binary, dict[str, Any]] = weakref.WeakKeyDictionary()
