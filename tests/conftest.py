@@ -13,11 +13,6 @@ def has_gpu():
         return False
 
 
-def pytest_xdist_auto_num_workers():
-    # One more than the cores, since many tests wait: for a time limit, or for a build that another has started.
-    return len(os.sched_getaffinity(0)) + 1
-
-
 def pytest_collection_modifyitems(items):
     # Long tests start first, each with a short one after it, because xdist hands a worker two at a time.
     long = [item for item in items if item.get_closest_marker("long") and not item.get_closest_marker("gpu")]
