@@ -1,3 +1,4 @@
+import contextlib
 import signal
 import subprocess
 
@@ -5,7 +6,24 @@ import psutil
 import pytest
 
 from tests.reuse.tools import LAUNCH_PY, ON_THE_HOST
-from tests.support import COMMAND, write_project
+from tests.support import COMMAND, SCALE_CU, needs_nvcc, write_project
+
+
+@contextlib.contextmanager
+def watching(folder):
+    options = ["--watch", "--backend", "cpu", "--check", "bound", "--jobs", "1", "--reproducers", ""]
+    process = psutil.Popen(
+        ["timeout", "120", *COMMAND, "run", *options],
+        cwd=folder,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+    )
+    try:
+        yield process
+    finally:
+        if process.poll() is None:
+            process.terminate()
 
 
 @pytest.fixture
@@ -14,17 +32,8 @@ def watcher(tmp_path):
     write_project(tmp_path, {"scale": ON_THE_HOST | {"reference": "formulas/later.py:scale"}}, files=files)
     (tmp_path / "helpers").mkdir()
     (tmp_path / "helpers/factor.py").write_text("ONE = 1")
-    options = ["--watch", "--backend", "cpu", "--check", "bound", "--jobs", "1", "--reproducers", ""]
-    process = psutil.Popen(
-        ["timeout", "120", *COMMAND, "run", *options],
-        cwd=tmp_path,
-        stdout=subprocess.PIPE,
-        stderr=subprocess.STDOUT,
-        text=True,
-    )
-    yield process
-    if process.poll() is None:
-        process.terminate()
+    with watching(tmp_path) as process:
+        yield process
 
 
 def next_run(watcher):
@@ -55,3 +64,16 @@ def test_it_goes_on_through_a_broken_contract_a_failure_and_a_fix(tmp_path, watc
     (command,) = watcher.children()
     command.send_signal(signal.SIGINT)
     assert (watcher.stdout.read(), watcher.wait()) == ("interrupted\n", 130)
+
+
+@needs_nvcc
+def test_it_sees_a_header_that_only_nvcc_finds_go_and_come_back(tmp_path):
+    launcher = "void run(const float* x, const float* w, float* y, int rows, int n) { scale<<<rows, 4>>>(x, w, y, n); }"
+    files = {"kernel.cu": f"#include <far.h>\n{SCALE_CU}{launcher}", "elsewhere/far.h": ""}
+    kernel = {"flags": [f"-isystem={tmp_path}/elsewhere"], "launch": {"call": "run", "args": "x, w, y, rows, n"}}
+    with watching(write_project(tmp_path, {"scale": kernel}, files=files)) as watcher:
+        assert "1 pass gates 1-4, 0 fail" in next_run(watcher)
+        (tmp_path / "elsewhere/far.h").unlink()
+        assert "far.h: No such file" in next_run(watcher)
+        (tmp_path / "elsewhere/far.h").touch()
+        assert "1 pass gates 1-4, 0 fail" in next_run(watcher)
