@@ -8,8 +8,8 @@ from enum import Enum, auto
 from types import FrameType
 from typing import NamedTuple
 
-from contract.dependencies.states import STANDARD_LIBRARY, is_in_site_packages
-from contract.spec.paths import PACKAGE
+from contract.dependencies.states import STANDARD_LIBRARY
+from contract.spec.paths import PACKAGE, is_in_site_packages
 
 _HERE = f"{PACKAGE}/dependencies/"
 _TOP_PACKAGE = re.compile(r".*/(?:site|dist)-packages/([^/.]+)")

@@ -11,7 +11,7 @@ from enum import StrEnum
 from pathlib import Path
 from typing import NamedTuple
 
-from contract.spec.paths import PACKAGE
+from contract.spec.paths import PACKAGE, is_in_site_packages
 
 MOST_HASHED_BYTES = 32 << 20
 SHELLS_OWN = {"_", "OLDPWD", "PWD", "SHLVL"}
@@ -78,10 +78,6 @@ def state_of(dependency: Dependency) -> str:
 
 def digest_of(value: object) -> str:
     return hashlib.sha256(repr(value).encode()).hexdigest()
-
-
-def is_in_site_packages(path: str) -> bool:
-    return "/site-packages/" in path or "/dist-packages/" in path
 
 
 def is_installed(path: str) -> bool:

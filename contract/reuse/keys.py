@@ -13,7 +13,7 @@ from contract.compile import nvcc, nvrtc
 from contract.dependencies.states import Dependency, Kind, digest_of, installation, state_of
 from contract.devices.machine import Machine
 from contract.devices.sanitizer import find_sanitizer
-from contract.spec.files import files_of, functions_of
+from contract.spec.files import files_of, forms_of, functions_of
 from contract.spec.model import Control, Kernel
 
 _NATIVE_SETTINGS = re.compile(
@@ -50,11 +50,6 @@ def subject_key(subject: Kernel | Control) -> str:
         for file, content in files_of(form).items()
     ]
     return digest_of((entry_key(kernel), planted, texts, dict(kernel.edits.texts)))
-
-
-def forms_of(kernel: Kernel) -> list[Kernel]:
-    """`same_as` runs the partner too."""
-    return [kernel, *([kernel.same_as] if kernel.same_as else [])]
 
 
 def named_files(kernel: Kernel) -> Iterator[Dependency]:

@@ -9,7 +9,8 @@ from contract.dependencies.caches import caches_apart_from
 from contract.dependencies.callers import foreign_package
 from contract.dependencies.log import EVERYONE, LOADING, DependencyLog
 from contract.dependencies.states import Dependency, Kind, States
-from contract.reuse.keys import forms_of, named_files
+from contract.reuse.keys import named_files
+from contract.spec.files import forms_of
 from contract.spec.model import Kernel
 
 _NATIVE_READER = re.compile(

@@ -27,6 +27,8 @@ from contract.gates.jobs import examine
 from contract.numerics import host_loops
 from contract.processes import connection_to_parent
 from contract.runner.channel import Channel
+from contract.spec.files import forms_of, functions_of
+from contract.spec.imports import SCOPES
 from contract.spec.model import Kernel
 
 _PR_SET_PDEATHSIG = 1
@@ -47,6 +49,7 @@ def serve() -> None:
             place, new_kernel, job, gpu_bytes = connection.receive()
             kernel = kernels[place] = new_kernel or kernels[place]
             kernel.edits.apply()
+            SCOPES.companions = [each.file for form in forms_of(kernel) for each in functions_of(form)]
             board.refresh()
             state.clear_for(job.case, gpu_bytes)
             with tracking(Account(kernel.dependency_log, kernel.label) if kernel.dependency_log else None):

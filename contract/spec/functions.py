@@ -6,7 +6,6 @@ import functools
 import hashlib
 import importlib.util
 import inspect
-import os
 import sys
 import traceback
 import warnings
@@ -18,10 +17,9 @@ from typing import Any
 
 from contract.activity import Work, doing
 from contract.errors import Location, short_path, unknown
+from contract.spec.imports import SCOPES
 from contract.spec.paths import BUNDLED_PREFIX, PACKAGE, bundled_suite, existing_file
 from contract.spec.python_edits import source_to_import
-
-_user_folders: list[str] = []
 
 
 @dataclass(frozen=True)
@@ -34,7 +32,7 @@ class Function:
         return f"{short_path(self.file)}:{self.name}"
 
     def load(self) -> Callable[..., Any]:
-        _prefer_folder(_folder_of(self.file))
+        SCOPES.enter(self.file)
         try:
             module = _import_file(self.file)
         except (Exception, SystemExit) as error:
@@ -89,7 +87,7 @@ def user_traceback(error: BaseException) -> str:
 
 def _is_users(filename: str) -> bool:
     path = Path(filename)
-    if str(path.parent) in _user_folders:
+    if SCOPES.is_a_folder_of_one(path.parent):
         return True
     is_library = "site-packages" in path.parts or path.is_relative_to(PACKAGE) or path.is_relative_to(sys.base_prefix)
     return path.is_file() and not is_library
@@ -125,6 +123,16 @@ def reached_statements(texts: Iterable[str | bytes], roots: set[str]) -> list[as
     return list(found)
 
 
+@functools.lru_cache(maxsize=1024)
+def imported_names(source: str | bytes) -> list[str]:
+    names: list[str] = []
+    with contextlib.suppress(SyntaxError, ValueError):
+        for node in ast.walk(ast.parse(source)):
+            names += [alias.name for alias in node.names] if isinstance(node, ast.Import) else []
+            names += [node.module] if isinstance(node, ast.ImportFrom) and node.module else []
+    return names
+
+
 @functools.lru_cache(maxsize=256)
 def _names_bound_in(file: Path, content: bytes) -> list[str]:
     """Read without running the file, so that a misspelt name is reported before any work starts."""
@@ -145,27 +153,6 @@ def _parameters(function: Callable[..., Any]) -> list[inspect.Parameter]:
 
 
 @functools.cache
-def _folder_of(file: Path) -> str:
-    return str(file.parent)
-
-
-def _prefer_folder(folder: str) -> None:
-    """Makes `import helper` mean the helper.py in this folder, even if another user folder has one too."""
-    if _user_folders[-1:] == [folder]:
-        return
-    for entries in (sys.path, _user_folders):
-        if folder in entries:
-            entries.remove(folder)
-    sys.path.insert(0, folder)
-    with contextlib.suppress(OSError):
-        for sibling in [name[:-3] for name in os.listdir(folder) if name.endswith(".py")]:  # noqa: PTH208
-            loaded_from = getattr(sys.modules.get(sibling), "__file__", None)
-            if loaded_from and os.path.dirname(loaded_from) in _user_folders:  # noqa: PTH120
-                del sys.modules[sibling]
-    _user_folders.append(folder)
-
-
-@functools.cache
 def _import_file(file: Path) -> ModuleType:
     # A unique name, because references/gemv.py and kernels/gemv.py may both exist.
     name = f"{file.stem}_{hashlib.sha256(bytes(file)).hexdigest()[:8]}"
@@ -174,6 +161,9 @@ def _import_file(file: Path) -> ModuleType:
     module = sys.modules[name] = importlib.util.module_from_spec(spec)
     # Compiled afresh: Python's bytecode cache misses an edit that keeps the size within the same second.
     # Never optimised: that would strip a rule's asserts.
+    source = source_to_import(file)
     with doing(Work.IMPORT, short_path(file)):
-        exec(compile(source_to_import(file), str(file), "exec", optimize=0), vars(module))
+        exec(compile(source, str(file), "exec", optimize=0), vars(module))
+    if conflict := SCOPES.conflict(imported_names(source)):
+        raise ImportError(conflict)
     return module

@@ -28,6 +28,10 @@ def find_contract(given: Path | None) -> tuple[Path, bool]:
     return file, file.resolve() == bundled
 
 
+def is_in_site_packages(path: str) -> bool:
+    return "/site-packages/" in path or "/dist-packages/" in path
+
+
 def relative_to_contract(text: str, where: Location) -> Path:
     if "\0" in text:
         raise where.error("a path holds a NUL character")

@@ -90,17 +90,10 @@ def test_a_broken_reference_gives_no_verdict_and_only_the_users_frames(tmp_path,
     assert "SUMMARY" not in ran.stdout
 
 
-def test_each_function_imports_the_files_beside_it(tmp_path):
-    files = {
-        "a/ref.py": "import helper\ndef scale(x, w):\n    print('noise')\n    return x * w * helper.SIGN\n",
-        "b/ref.py": "import helper\ndef scale(x, w):\n    return -x * w * helper.SIGN\n",
-        "a/helper.py": "SIGN = 1",
-        "b/helper.py": "SIGN = -1",
-    }
-    write_project(tmp_path, {name: {"reference": f"{name}/ref.py:scale"} for name in "ab"}, files=files)
+def test_what_a_function_prints_stays_out_of_stdout(tmp_path):
+    write_project(tmp_path, files={"reference.py": "def scale(x, w):\n    print('noise')\n    return x * w\n"})
     ran = run(tmp_path, checks=["bound"])
-    assert ran.code == 0, ran
-    assert "noise" not in ran.stdout
+    assert ran.code == 0 and "noise" in ran.stderr and "noise" not in ran.stdout, ran
 
 
 def wait_until(is_true):
