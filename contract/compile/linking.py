@@ -5,6 +5,7 @@ A file of a large project refers to much that the checked call never reaches, an
 
 import ctypes
 import functools
+import hashlib
 import re
 import tempfile
 from collections.abc import Sequence
@@ -32,9 +33,11 @@ class SharedLibrary:
 def link(objects: Sequence[ObjectFile], libraries: Sequence[Path] = (), flags: Sequence[str] = ()) -> SharedLibrary:
     stamps = [(library, library.stat().st_mtime_ns) for library in libraries]
     key = key_of(Path(__file__).read_text(), [each.key for each in objects], stamps, flags)
+    # nvcc never makes the same bytes twice, and a kernel is traced to its file by them.
+    stored_as = key_of(key, [hashlib.sha256(each.content).digest() for each in objects])
+    make = functools.partial(_link, objects, libraries, flags)
     # Nothing tells when a library that the user's flags name has changed.
-    content = _link(objects, libraries, flags) if flags else cached(key, lambda: _link(objects, libraries, flags))
-    return SharedLibrary(key, objects, content)
+    return SharedLibrary(key, objects, make() if flags else cached(stored_as, make))
 
 
 def _link(objects: Sequence[ObjectFile], libraries: Sequence[Path], flags: Sequence[str]) -> bytes:
