@@ -45,7 +45,15 @@ def _start(program: str) -> None:
     except ModuleNotFoundError as error:
         _exit(2, f"error: {error}; install Kernelgate and what it needs with `pip install .`")
     except Exception:
+        _require_working_folder()
         _exit(2, f"error: Kernelgate itself failed; please report this.\n{traceback.format_exc()}")
+
+
+def _require_working_folder() -> None:
+    try:
+        os.getcwd()  # noqa: PTH109
+    except FileNotFoundError:
+        _exit(2, "error: the working folder has been deleted")
 
 
 def _exit(code: int, message: str) -> None:

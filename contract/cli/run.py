@@ -1,11 +1,12 @@
 """`kernelgate run`."""
 
+import contextlib
 import shlex
 import signal
 import sys
 import tempfile
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, NoReturn
+from typing import Annotated, NoReturn
 
 import typer
 
@@ -14,9 +15,6 @@ from contract.cli.outputs import ReportFiles
 from contract.dependencies.states import file_clock
 from contract.errors import NoVerdict, printable, short_path
 from contract.spec.paths import REPRODUCERS, find_contract
-
-if TYPE_CHECKING:
-    from contract.spec.model import Contract
 
 
 def run(
@@ -64,7 +62,12 @@ def run(
     if watch and not watch_log:
         _watch(file)
     with files.recording_no_verdict(), tempfile.NamedTemporaryFile(prefix="kernelgate-") as own_log:
-        loaded = _load(file, watch_log)
+        if watch_log:
+            signal.signal(signal.SIGTERM, lambda *_: sys.exit(128 + signal.SIGTERM))  # the watcher says why
+        from contract.starter.unfinished import load_finished
+
+        with _watching_reads(watch_log):
+            loaded = load_finished(file)
         from contract.checking import Run, check
         from contract.devices.machine import choose_machine
         from contract.report.baseline import compare_with_baseline, read_baseline
@@ -91,7 +94,8 @@ def run(
             report = check_on_cluster(scheduler, loaded, request, display, folder)
         else:
             machine = choose_machine(backend.value, arch)
-            earlier = read_baseline(baseline, machine, seed) if baseline else None
+            with _watching_reads(watch_log):
+                earlier = read_baseline(baseline, machine, seed) if baseline else None
             display.say(f"{heading} on {machine}, seed {seed}")
             reuse = Reuse(watch_log or Path(own_log.name), since, changed or watch, watch)
             report = check(Run(loaded, machine, selection, seed, jobs, timeout, _program(), folder, reuse), display)
@@ -101,22 +105,19 @@ def run(
     files.conclude(report, display)
 
 
-def _load(file: Path, watch_log: Path | None) -> "Contract":
-    from contract.starter.unfinished import load_finished
-
+def _watching_reads(watch_log: Path | None) -> contextlib.AbstractContextManager[None]:
     if not watch_log:
-        return load_finished(file)
+        return contextlib.nullcontext()
     from contract.dependencies.tracking import loading
 
-    signal.signal(signal.SIGTERM, lambda *_: sys.exit(128 + signal.SIGTERM))  # the watcher says why
-    with loading(watch_log):
-        return load_finished(file)
+    return loading(watch_log)
 
 
 def _watch(file: Path) -> NoReturn:
     from contract.reuse.watching import watch
 
-    command = [sys.executable, *sys.orig_argv[1:], "--watch-log"]
+    # By name, or else a run would take the bundled contract once this one is gone.
+    command = [sys.executable, *sys.orig_argv[1:], f"--contract={file}", "--watch-log"]
     watch(command, file.absolute(), lambda line: print(printable(line), flush=True))
 
 

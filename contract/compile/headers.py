@@ -16,6 +16,7 @@ from contract.spec.sources import HAS_INCLUDE, Source
 
 Headers = Mapping[str, Any]
 """`files` has each one's digest. `found` has the paths under the user's `folders` that are made of `words`."""
+_FILE_IN_A_LOG = re.compile(r"(?:^|from )(/[^:\n]+):\d+", re.M)
 
 
 def describe_headers(source: Source, files: Iterable[str], began: int) -> Headers:
@@ -43,10 +44,14 @@ def are_current(headers: Headers) -> bool:
     return is_same and _found(headers["folders"], set(headers["words"])) == headers["found"]
 
 
-def report_headers(headers: Headers, source: Source) -> None:
-    """To contract/dependencies, which sees only what Python opens. A new file in these folders may be found first."""
+def report_headers(headers: Headers, source: Source, log: str = "") -> None:
+    """To contract/dependencies, which sees only what Python opens. A new file in these folders may be found first.
+
+    A preprocessor that fails lists no headers, so its log has to do.
+    """
+    files = {*headers["files"], *filter(os.path.isfile, _FILE_IN_A_LOG.findall(log))}
     folders = [*headers["folders"], *filter(os.path.isdir, headers["found"])]
-    sys.audit("kernelgate.headers", headers["files"].keys() - set(map(str, source.files)), folders)
+    sys.audit("kernelgate.headers", files - set(map(str, source.files)), folders)
 
 
 def _named_paths(source: Source) -> tuple[str, ...]:

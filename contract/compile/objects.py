@@ -79,7 +79,7 @@ def compile_object(source: Source, wrapper: str, arch: str, *, with_torch: bool)
                 other = _compile(source, wrapper, flags)
                 made = made if other["error"] == made["error"] else other
         if made["error"] and not (made["headers"]["files"] and _ERROR_IN_THE_TEXT.search(made["error"])):
-            report_headers(made["headers"], source)
+            report_headers(made["headers"], source, made["log"])
             raise _failure(made["error"])  # the cause may be gone next time, and nothing would tell
         return made
 

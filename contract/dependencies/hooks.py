@@ -52,7 +52,7 @@ def _looking(tracker: "Tracker", own: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(own)
     def look(path: Any, *arguments: Any, **options: Any) -> Any:
         if options.get("dir_fd") is None:
-            tell(tracker.looking_for, path)
+            tell(tracker.looking_for, path, sys._getframe().f_back)
         return own(path, *arguments, **options)
 
     for functions in (os.supports_fd, os.supports_dir_fd, os.supports_follow_symlinks, os.supports_effective_ids):
@@ -144,7 +144,11 @@ def _wrap_imports(tracker: "Tracker") -> None:
 
 
 def _has_old_bytecode(source: str) -> bool:
-    """Python itself misses an edit that keeps the size and the second, and would run the code from before it."""
+    """Python itself misses an edit that keeps the size and the second, and would run the code from before it.
+
+    A link may have been led to a file that is older than the bytecode.
+    """
     with contextlib.suppress(OSError):
-        return Path(importlib.util.cache_from_source(source)).stat().st_mtime_ns <= Path(source).stat().st_ctime_ns
+        compiled_at = Path(importlib.util.cache_from_source(source)).stat().st_mtime_ns
+        return Path(source).is_symlink() or compiled_at <= Path(source).stat().st_ctime_ns
     return False

@@ -25,6 +25,8 @@ class Kind(StrEnum):
     """Its content."""
     PATH = "path"
     """Whether it is a file, a folder or nothing; a file's size, and where a link leads."""
+    TIMES = "times"
+    """When it was last written."""
     LISTING = "listing"
     MODULE = "module"
     """What `import name` would find in a folder. The subject is folder/name."""
@@ -64,6 +66,9 @@ def state_of(dependency: Dependency) -> str:
                 return _content(subject)
             case Kind.PATH:
                 return _outline(Path(subject))
+            case Kind.TIMES:
+                status = Path(subject).stat()
+                return f"{status.st_mtime_ns} {status.st_ctime_ns}"
             case Kind.LISTING:
                 return digest_of(sorted({*os.listdir(subject)} - {"__pycache__"}))  # noqa: PTH208
             case Kind.MODULE:

@@ -137,7 +137,7 @@ class Tracker:
     def opening_database(self, name: Any) -> None:
         file = os.fsdecode(name).removeprefix("file:").partition("?")[0]
         for each in (file, f"{file}-wal"):
-            self.opening(each, None, os.O_RDONLY)
+            self.opening(each, None, os.O_RDONLY if "mode=ro" in os.fsdecode(name) else os.O_RDWR)
 
     def loading_module(self, name: str, file: str | None, *_: Any) -> None:
         self._has_new_code = True
@@ -162,11 +162,12 @@ class Tracker:
             if file := _users_file(each):
                 self._note([self._owner, *self._callers().users_files], Dependency(Kind.FILE, file))
 
-    def looking_for(self, path: Any) -> None:
+    def looking_for(self, path: Any, caller: FrameType | None) -> None:
         if self._is_the_checkers and (self._owner, Dependency(Kind.PATH, str(path))) in self._noted:
             return  # a contract's kernels look for the same headers, and a look at the stack takes long
         if (file := self._absolute(path)) and not is_installed(file) and self._is_asked_for(self._callers()):
-            self._note_for_callers([Dependency(Kind.PATH, file)])
+            kinds = [Kind.PATH, *[Kind.TIMES] * _may_want_times(caller)]
+            self._note_for_callers(Dependency(kind, file) for kind in kinds)
 
     def listing(self, path: Any) -> None:
         folder = self._absolute("." if path is None else path)
@@ -292,6 +293,14 @@ class Tracker:
 
 _PRESENT = Dependency(Kind.WRITTEN, "")
 """Shows that an owner's work was followed, even if it read nothing."""
+
+
+def _may_want_times(caller: FrameType | None) -> bool:
+    """Of the caller of `os.stat`. Most only ask whether a file exists."""
+    while caller and caller.f_code.co_name in ("stat", "lstat"):  # pathlib's
+        caller = caller.f_back
+    code = caller and caller.f_code
+    return bool(code and (code.co_name in ("getmtime", "getctime") or author_of(code.co_filename) is Author.USER))
 
 
 def _attributes(module: object) -> dict[str, Any]:

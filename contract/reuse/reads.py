@@ -5,7 +5,7 @@ import functools
 import re
 from pathlib import Path
 
-from contract.dependencies.caches import caches_apart_from
+from contract.dependencies.caches import cached_paths
 from contract.dependencies.callers import foreign_package
 from contract.dependencies.log import EVERYONE, LOADING, DependencyLog
 from contract.dependencies.states import Dependency, Kind, States
@@ -26,7 +26,7 @@ _CUPY_WITH_HEADERS = re.compile(
 class Reads:
     def __init__(self, log: DependencyLog, since: int, contract: Path) -> None:
         self._log, self._since, self._states = log, since, States()
-        self._caches = caches_apart_from(contract)
+        self._caches = cached_paths(contract)
         self._text_of = functools.cache(_text_of)
 
     def shared(self) -> dict[Dependency, str] | None:
@@ -46,6 +46,7 @@ class Reads:
         owners = [*(form.label for form in forms_of(kernel)), *(each.subject for each in named)]
         owners += filter(None, (foreign_package(each.subject) for each in named))
         found = named | self._log.reached_from(owners)
+        found = found.union(*(data for modules, data in self._data_readers if not modules.isdisjoint(found)))
         texts = [
             self._text_of(each.subject) for each in found if each.kind is Kind.FILE and each.subject.endswith(".py")
         ]
@@ -59,10 +60,24 @@ class Reads:
                 found.add(Dependency(Kind.UNSEEN, "CuPy compiles it with headers of its own"))
         return self._lasting(found)
 
+    @functools.cached_property
+    def _data_readers(self) -> list[tuple[set[Dependency], set[Dependency]]]:
+        """For each Python file that reads data, the modules that it imports, and that data.
+
+        It may have left the data in one of them, as in `load = functools.cache(np.load)`, for another file to find.
+        """
+        readers = []
+        for owner, read in self._log.by_owner.items():
+            if owner.endswith(".py") and (data := {each for each in self._lasting(read) if not _is_module(each)}):
+                readers.append((set(filter(_is_module, self._log.reached_from([owner]))), data))
+        return readers
+
     def _lasting(self, dependencies: set[Dependency]) -> set[Dependency]:
-        return {
-            each for each in dependencies if each.kind is not Kind.WRITTEN and not each.subject.startswith(self._caches)
-        }
+        return {each for each in dependencies if each.kind is not Kind.WRITTEN and not self._caches.match(each.subject)}
+
+
+def _is_module(dependency: Dependency) -> bool:
+    return dependency.kind is Kind.PACKAGE or (dependency.kind is Kind.FILE and dependency.subject.endswith(".py"))
 
 
 def _text_of(file: str) -> bytes:

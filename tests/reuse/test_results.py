@@ -3,6 +3,7 @@
 import dataclasses
 import json
 import os
+import shutil
 from pathlib import Path
 
 import pytest
@@ -115,3 +116,14 @@ def test_the_command(tmp_path, backend):
     assert (again.code, again.report["kernels"]) == (0, plain.report["kernels"])
     with edited(folder / "kernel.cu", SCALE_CU.replace("* w[i]", "+ w[i]")):
         assert run(folder, "--changed", "--reproducers", "", backend=backend, checks=["bound"]).code == 1
+
+
+def test_a_link_that_is_led_to_a_module_as_old_and_as_long(tmp_path, monkeypatch):
+    monkeypatch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)
+    launcher = "from gain import GAIN\n" + LAUNCH_PY.replace("x * w", "x * w * GAIN")
+    folder = host_project(tmp_path, {"scale": launcher}, files={"v1.py": "GAIN = 1", "v2.py": "GAIN = 2"})
+    shutil.copystat(folder / "v1.py", folder / "v2.py")
+    for target, code in (("v1.py", 0), ("v2.py", 1)):
+        (folder / "gain.py").unlink(missing_ok=True)
+        (folder / "gain.py").symlink_to(target)
+        assert checked(folder).exit_code == code

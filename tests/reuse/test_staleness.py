@@ -38,6 +38,7 @@ REFERENCES = {
     "lazy-2": reference("import importlib", "importlib.import_module('outer.inner.late')"),
     "table-1": reference("__import__('tables').table()"),
     "table-2": reference("__import__('tables').table()"),
+    **{f"memoised-{n}": reference("__import__('memo').load(HERE + '/gain.npy')") for n in (1, 2)},
     "installed-1": reference("import bought", "bought.settings(HERE + '/settings.txt')"),
     "installed-2": reference("import bought", "bought.settings(HERE + '/settings.txt')"),
     "optional": reference("try: import faster", "except ImportError: pass"),
@@ -45,6 +46,8 @@ REFERENCES = {
     **{f"zipped-{n}": reference("import sys", "sys.path += [HERE + '/more.zip']", "import inside") for n in (1, 2)},
     "probes": reference("os.path.exists(HERE + '/override.txt')"),
     "measures": reference("os.path.getsize(HERE + '/sized.bin')"),
+    "dates": reference("os.path.getmtime(HERE + '/v1')"),
+    "in-a-cache": reference("open(HERE + '/build/gain.txt').read()"),
     "resolves": reference("open(os.path.realpath(HERE + '/latest')).read()"),
     "climbs": reference("open(HERE + '/data/../latest').read()"),
     "globs": reference("import glob", "glob.glob(HERE + '/data/*.txt')"),
@@ -83,6 +86,8 @@ FILES = {
     "outer/inner/later.py": "",
     "tables.py": "import functools, os, numpy\n@functools.cache\ndef table():\n"
     "    return numpy.load(os.path.dirname(__file__) + '/table.npy')\n",
+    "memo.py": "import functools, numpy\nload = functools.cache(numpy.load)\n",
+    "build/gain.txt": "",
     "script.py": "",
     "settings.txt": "",
     "data/a.txt": "",
@@ -103,7 +108,7 @@ COMMENT = "# more\n"
 @pytest.fixture(scope="module")
 def project(tmp_path_factory):
     folder = write_project(tmp_path_factory.mktemp("project"), KERNELS, CONTROLS, FILES)
-    for name in ("w.npy", "table.npy"):
+    for name in ("w.npy", "table.npy", "gain.npy"):
         np.save(folder / name, ONES)
     safetensors.numpy.save_file({"w": ONES}, folder / "m-1.safetensors")
     shutil.copy(np.fft._pocketfft_umath.__file__, folder / "native.so")
@@ -112,6 +117,7 @@ def project(tmp_path_factory):
         archive.writestr("inside.py", "")
     with pytest.MonkeyPatch.context() as patch:
         patch.syspath_prepend(folder / "env/site-packages")
+        patch.setenv("TRITON_CACHE_DIR", str(folder / "build"))
         report = checked(folder, is_wanted=False)
         assert report.exit_code == 0 and stale(folder) == set()
         yield folder
@@ -147,6 +153,8 @@ def project(tmp_path_factory):
         ("outer/inner/later.py", COMMENT, {"lazy-1", "lazy-2"}),
         ("tables.py", ("numpy.load", "numpy. load"), {"table-1", "table-2"}),
         ("table.npy", npy(2 * ONES), {"table-1", "table-2"}),
+        ("gain.npy", npy(2 * ONES), {"memoised-1", "memoised-2"}),
+        ("build/gain.txt", "2", {"in-a-cache"}),
         ("script.py", COMMENT, {"by-path"}),
         ("override.txt", "", {"probes"}),
         ("sized.bin", "more", {"measures"}),
@@ -246,7 +254,9 @@ def test_a_damaged_store_is_an_empty_one(project, tmp_path, monkeypatch, damage)
     assert stale(project) == EVERY
 
 
-def test_an_installed_file_that_is_rewritten(project):
-    """This comes last, since it cannot be undone."""
+def test_changes_that_cannot_be_undone(project):
+    """This comes last."""
+    (project / "v1").touch()
+    assert stale(project) == {"dates"}
     with edited(project / "env/site-packages/bought.py", ("read()", "read(9)")):
         assert stale(project) == EVERY

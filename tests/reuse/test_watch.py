@@ -1,4 +1,5 @@
 import contextlib
+import shutil
 import signal
 import subprocess
 
@@ -6,14 +7,14 @@ import psutil
 import pytest
 
 from tests.reuse.tools import LAUNCH_PY, ON_THE_HOST
-from tests.support import COMMAND, SCALE_CU, needs_nvcc, write_project
+from tests.support import COMMAND, SCALE_CU, needs_nvcc, run, write_project
 
 
 @contextlib.contextmanager
-def watching(folder):
+def watching(folder, *more):
     options = ["--watch", "--backend", "cpu", "--check", "bound", "--jobs", "1", "--reproducers", ""]
     process = psutil.Popen(
-        ["timeout", "120", *COMMAND, "run", *options],
+        ["timeout", "120", *COMMAND, "run", *options, *more],
         cwd=folder,
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
@@ -67,7 +68,7 @@ def test_it_goes_on_through_a_broken_contract_a_failure_and_a_fix(tmp_path, watc
 
 
 @needs_nvcc
-def test_it_sees_a_header_that_only_nvcc_finds_go_and_come_back(tmp_path):
+def test_it_sees_a_header_that_only_nvcc_finds_go_and_come_back_and_break(tmp_path):
     launcher = "void run(const float* x, const float* w, float* y, int rows, int n) { scale<<<rows, 4>>>(x, w, y, n); }"
     files = {"kernel.cu": f"#include <far.h>\n{SCALE_CU}{launcher}", "elsewhere/far.h": ""}
     kernel = {"flags": [f"-isystem={tmp_path}/elsewhere"], "launch": {"call": "run", "args": "x, w, y, rows, n"}}
@@ -75,5 +76,62 @@ def test_it_sees_a_header_that_only_nvcc_finds_go_and_come_back(tmp_path):
         assert "1 pass gates 1-4, 0 fail" in next_run(watcher)
         (tmp_path / "elsewhere/far.h").unlink()
         assert "far.h: No such file" in next_run(watcher)
-        (tmp_path / "elsewhere/far.h").touch()
+        (tmp_path / "elsewhere/far.h").write_text("#error unfinished")
+        assert "unfinished" in next_run(watcher)
+        for text in ("// another build takes the first one's place in the cache", ""):
+            (tmp_path / "elsewhere/far.h").write_text(text)
+            assert "1 pass gates 1-4, 0 fail" in next_run(watcher)
+
+
+def host_project(folder, head):
+    launcher = f"import glob, os, sqlite3, subprocess, time, numpy\nGAIN = 1\n{head}\n{LAUNCH_PY}"
+    files = {"launch.py": launcher.replace("x * w", "x * w * GAIN"), "gains/notes": "", "table.bin": "\x01"}
+    return write_project(folder, {"scale": ON_THE_HOST}, files=files)
+
+
+@pytest.mark.parametrize(
+    ("gain", "saved"),
+    [
+        ("1 + os.path.exists('override.txt')", "override.txt"),
+        ("1 + len(glob.glob('gains/*.txt'))", "gains/a.txt"),
+        ("int(numpy.memmap('table.bin')[0])", "table.bin"),
+    ],
+)
+def test_a_save_during_a_run_that_could_be_the_runs_own_write(tmp_path, gain, saved):
+    waits = "print('read', flush=True)\nwhile not os.path.exists('/proc/self/cwd/go'): time.sleep(0.01)"
+    with watching(host_project(tmp_path, f"GAIN = {gain}\n{waits}")) as watcher:
+        assert "read\n" in watcher.stdout
+        (tmp_path / saved).write_text("\x02")
+        (tmp_path / "go").touch()
+        assert "0 pass gates 1-4, 1 fail" in next_run(watcher)
+
+
+@pytest.mark.parametrize(
+    "writes",
+    [
+        "sqlite3.connect('table.db').executescript(f'create table t{os.getpid()} (a)')",
+        "open('table.bin').read(), subprocess.run('echo $$ > table.bin', shell=True)",
+        "os.path.exists(name := f'{os.getpid()}.log'), open(name, 'w').close()",
+    ],
+)
+def test_a_run_that_changes_what_it_reads_comes_to_rest(tmp_path, writes):
+    with watching(host_project(tmp_path, f"{writes}\ntime.sleep(0.3)")) as watcher:
         assert "1 pass gates 1-4, 0 fail" in next_run(watcher)
+
+
+def test_it_waits_for_a_baseline_a_contract_and_a_whole_project(tmp_path):
+    folder = host_project(tmp_path / "project", "")
+    run(folder, checks=["bound"])
+    with watching(folder, "--baseline", "old.json") as watcher:
+        assert "old.json" in next_run(watcher)
+        (folder / "report.json").rename(folder / "old.json")
+        assert "1 pass gates 1-4" in next_run(watcher)
+        shutil.copytree(folder, tmp_path / "copy")
+        (folder / "contract.yaml").unlink()
+        assert "error: " in (text := next_run(watcher)) and "bundled" not in text
+        shutil.copy(tmp_path / "copy/contract.yaml", folder)
+        assert "1 pass gates 1-4" in next_run(watcher)
+        shutil.rmtree(folder)
+        assert "error: the working folder has been deleted" in next_run(watcher)
+        (tmp_path / "copy").rename(folder)
+        assert "1 pass gates 1-4" in next_run(watcher)
