@@ -33,7 +33,7 @@ class SharedLibrary:
 def link(objects: Sequence[ObjectFile], libraries: Sequence[Path] = (), flags: Sequence[str] = ()) -> SharedLibrary:
     stamps = [(library, library.stat().st_mtime_ns) for library in libraries]
     key = key_of(Path(__file__).read_text(), [each.key for each in objects], stamps, flags)
-    # nvcc never makes the same bytes twice, and a kernel is traced to its file by them.
+    # A second build of one text can differ, since it records the times of its files. Kernels are traced by those bytes.
     stored_as = key_of(key, [hashlib.sha256(each.content).digest() for each in objects])
     make = functools.partial(_link, objects, libraries, flags)
     # Nothing tells when a library that the user's flags name has changed.

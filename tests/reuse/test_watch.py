@@ -68,19 +68,21 @@ def test_it_goes_on_through_a_broken_contract_a_failure_and_a_fix(tmp_path, watc
 
 
 @needs_nvcc
-def test_it_sees_a_header_that_only_nvcc_finds_go_and_come_back_and_break(tmp_path):
+def test_it_follows_a_header_that_only_nvcc_finds(tmp_path):
     launcher = "void run(const float* x, const float* w, float* y, int rows, int n) { scale<<<rows, 4>>>(x, w, y, n); }"
-    files = {"kernel.cu": f"#include <far.h>\n{SCALE_CU}{launcher}", "elsewhere/far.h": ""}
-    kernel = {"flags": [f"-isystem={tmp_path}/elsewhere"], "launch": {"call": "run", "args": "x, w, y, rows, n"}}
-    with watching(write_project(tmp_path, {"scale": kernel}, files=files)) as watcher:
-        assert "1 pass gates 1-4, 0 fail" in next_run(watcher)
-        (tmp_path / "elsewhere/far.h").unlink()
-        assert "far.h: No such file" in next_run(watcher)
-        (tmp_path / "elsewhere/far.h").write_text("#error unfinished")
+    source = f"#include <far.h>\n{SCALE_CU.replace('w[i]', 'same(w[i])')}{launcher}"
+    kernel = {
+        "flags": [f"-Xcompiler=-idirafter,{tmp_path}/elsewhere"],
+        "launch": {"call": "run", "args": "x, w, y, rows, n"},
+    }
+    write_project(tmp_path, {"scale": kernel}, files={"kernel.cu": source, "elsewhere/far.h": "#error unfinished"})
+    header, text = tmp_path / "elsewhere/far.h", "__device__ float same(float x) { return x * (x == x); }"
+    with watching(tmp_path) as watcher:
         assert "unfinished" in next_run(watcher)
-        for text in ("// another build takes the first one's place in the cache", ""):
-            (tmp_path / "elsewhere/far.h").write_text(text)
-            assert "1 pass gates 1-4, 0 fail" in next_run(watcher)
+        # Undoing the edit gives an object with the first one's key, and other bytes.
+        for each, passes in ((text, 1), (text.replace("==", "!="), 0), (None, 0), (text, 1)):
+            header.write_text(each) if each else header.unlink()
+            assert f"1 kernels, {passes} pass gates 1-4" in next_run(watcher)
 
 
 def host_project(folder, head):
