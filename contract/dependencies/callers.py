@@ -8,10 +8,9 @@ from enum import Enum, auto
 from types import FrameType
 from typing import NamedTuple
 
-from contract.dependencies.states import STANDARD_LIBRARY
-from contract.spec.paths import PACKAGE, is_in_site_packages
+from contract.spec.paths import PACKAGE, STANDARD_LIBRARY, is_in_site_packages
 
-_HERE = f"{PACKAGE}/dependencies/"
+_HOOKS = (f"{PACKAGE}/dependencies/", f"{PACKAGE}/spec/imports.py")
 _TOP_PACKAGE = re.compile(r".*/(?:site|dist)-packages/([^/.]+)")
 _KNOWN_PACKAGES = re.compile(
     r"contract|numpy|ml_dtypes|llvmlite|_?yaml|pydantic_core|gguf|(func)?torch(gen)?|triton|cupy\w*|cuda|nvidia"
@@ -28,7 +27,7 @@ class Author(Enum):
 
 @functools.cache
 def author_of(file: str) -> Author:
-    if file.startswith("<") or (real := os.path.realpath(file)).startswith(_HERE):
+    if file.startswith("<") or (real := os.path.realpath(file)).startswith(_HOOKS):
         return Author.PYTHON  # the hooks only pass a call on
     if real.startswith(f"{PACKAGE}/") and not real.startswith(f"{PACKAGE}/suite/"):
         return Author.CHECKER
@@ -82,7 +81,7 @@ def callers_of(frame: FrameType | None, outermost: FrameType | None) -> Callers:
         frame = None if frame is outermost else frame.f_back
     nearest = next((at for at, file in enumerate(files) if author_of(file) is not Author.PYTHON), len(files))
     file = files[nearest] if nearest < len(files) else "<thread>"
-    through = [each.removeprefix(STANDARD_LIBRARY) for each in files[:nearest] if _HERE not in each]
+    through = [each.removeprefix(STANDARD_LIBRARY) for each in files[:nearest] if not each.startswith(_HOOKS)]
     users = [os.path.abspath(each) for each in dict.fromkeys(files) if author_of(each) is Author.USER]  # noqa: PTH100
     own = next((each for each in files if author_of(each) is Author.CHECKER), "")
     packages = list(dict.fromkeys(filter(None, map(foreign_package, files))))

@@ -16,6 +16,7 @@ from typing import TYPE_CHECKING, Any
 
 from contract.dependencies.callers import Author, author_of, is_routine_import
 from contract.dependencies.states import Dependency, Kind
+from contract.spec.imports import outside_wrappers
 
 if TYPE_CHECKING:
     from contract.dependencies.tracking import Tracker
@@ -118,8 +119,8 @@ def _wrap_imports(tracker: "Tracker") -> None:
         try:
             return own_import(name, globals, locals, fromlist, level)
         finally:
-            caller = sys._getframe().f_back
-            if not (caller and is_routine_import("." if level else str(name), caller.f_code.co_filename)):
+            caller = outside_wrappers(sys._getframe())
+            if not is_routine_import("." if level else str(name), caller.f_code.co_filename):
                 package = globals.get("__package__") if level and isinstance(globals, dict) else None
                 tell(tracker.imported, "." * level + name, package, fromlist or (), caller)
 
@@ -128,7 +129,7 @@ def _wrap_imports(tracker: "Tracker") -> None:
         try:
             return own_import_module(name, package)
         finally:
-            tell(tracker.imported, name, package, (), sys._getframe().f_back)
+            tell(tracker.imported, name, package, (), outside_wrappers(sys._getframe()))
 
     def get_code(loader: SourceFileLoader, name: str) -> Any:
         tell(tracker.opening, loader.path, None, os.O_RDONLY)

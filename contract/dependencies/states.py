@@ -11,11 +11,10 @@ from enum import StrEnum
 from pathlib import Path
 from typing import NamedTuple
 
-from contract.spec.paths import PACKAGE, is_in_site_packages
+from contract.spec.paths import PACKAGE, STANDARD_LIBRARY, is_in_site_packages
 
 MOST_HASHED_BYTES = 32 << 20
 SHELLS_OWN = {"_", "OLDPWD", "PWD", "SHLVL"}
-STANDARD_LIBRARY = f"{Path(os.__file__).parent}/"
 _SYSTEM = (STANDARD_LIBRARY, "/lib/", "/lib64/", "/usr/lib", "/usr/bin/", "/usr/include/", "/usr/local/cuda")
 _CLOCK_REALTIME_COARSE = 5
 

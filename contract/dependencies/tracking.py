@@ -23,7 +23,7 @@ from contract.dependencies.hooks import follow_code, follow_files, tell
 from contract.dependencies.log import EVERYONE, LOADING, LogWriter
 from contract.dependencies.native import reads_of_library, reads_of_linking, reads_of_loading, reads_of_object
 from contract.dependencies.states import ENVIRONMENT, SHELLS_OWN, Dependency, Kind, is_installed, state_of
-from contract.spec.imports import SCOPES
+from contract.spec.imports import IMPORTS, file_of
 from contract.spec.paths import PACKAGE
 
 _KEEPS_NOTHING = re.compile(r"-packages/(numpy|torch|triton|yaml|gguf)/")
@@ -213,8 +213,7 @@ class Tracker:
         if not self._has_new_code:
             return
         self._has_new_code = False
-        files = (_attributes(module).get("__file__") for module in SCOPES.all_modules())
-        modules = {file for file in files if isinstance(file, str)}
+        modules = set(filter(None, map(file_of, IMPORTS.all_modules())))
         for file in (file for file in modules if file.endswith(".so")):
             if owner := foreign_package(file) or (author_of(file) is Author.USER and self._absolute(file)):
                 for each in reads_of_library(file, Path(owner).name):
@@ -315,5 +314,5 @@ def _is_foreign(module: str) -> bool:
 
 
 def _users_file(module: str) -> str | None:
-    file = _attributes(sys.modules.get(module)).get("__file__")
-    return os.path.abspath(file) if isinstance(file, str) and author_of(file) is Author.USER else None  # noqa: PTH100
+    file = file_of(sys.modules.get(module))
+    return os.path.abspath(file) if file and author_of(file) is Author.USER else None  # noqa: PTH100

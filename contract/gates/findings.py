@@ -114,6 +114,7 @@ class Outcome(Generic[Answer]):
     answer: Answer | None = None
     """To a query."""
     lacked_memory: bool = False
+    needs_a_fresh_worker: bool = False
     entries: frozenset[str] = frozenset()
     """Those of the kernel's own that the job used, where its launches are planned ahead."""
 

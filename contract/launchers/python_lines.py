@@ -21,7 +21,7 @@ from contract.compile.code import ptx_hash
 from contract.compile.nvrtc import CompileFailed
 from contract.devices.failures import CannotRun, LaunchFailed
 from contract.errors import Refused
-from contract.spec.imports import SCOPES
+from contract.spec.imports import IMPORTS, file_of
 from contract.spec.paths import PACKAGE
 
 _FRAMEWORKS = ("torch", "triton", "numpy", "cupy", "ml_dtypes", "llvmlite")
@@ -81,8 +81,7 @@ def is_installed(file: Path) -> bool:
 
 
 def _imported_files() -> list[Path]:
-    names = (vars(module).get("__file__") for module in SCOPES.all_modules() if hasattr(module, "__dict__"))
-    return [file for name in names if isinstance(name, str) and (file := _users_file(name))]
+    return [file for name in map(file_of, IMPORTS.all_modules()) if name and (file := _users_file(name))]
 
 
 class _Tracer:

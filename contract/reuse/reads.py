@@ -46,7 +46,7 @@ class Reads:
         owners = [*(form.label for form in forms_of(kernel)), *(each.subject for each in named)]
         owners += filter(None, (foreign_package(each.subject) for each in named))
         found = named | self._log.reached_from(owners)
-        found = found.union(*(data for modules, data in self._data_readers if not modules.isdisjoint(found)))
+        found = found.union(*(data for packages, data in self._data_readers if not packages.isdisjoint(found)))
         texts = [
             self._text_of(each.subject) for each in found if each.kind is Kind.FILE and each.subject.endswith(".py")
         ]
@@ -62,14 +62,15 @@ class Reads:
 
     @functools.cached_property
     def _data_readers(self) -> list[tuple[set[Dependency], set[Dependency]]]:
-        """For each Python file that reads data, the modules that it imports, and that data.
+        """For each Python file that reads data, the installed packages that it imports, and that data.
 
         It may have left the data in one of them, as in `load = functools.cache(np.load)`, for another file to find.
+        Files that import the user's own modules share no worker.
         """
         readers = []
         for owner, read in self._log.by_owner.items():
             if owner.endswith(".py") and (data := {each for each in self._lasting(read) if not _is_module(each)}):
-                readers.append((set(filter(_is_module, self._log.reached_from([owner]))), data))
+                readers.append(({each for each in read if each.kind is Kind.PACKAGE}, data))
         return readers
 
     def _lasting(self, dependencies: set[Dependency]) -> set[Dependency]:

@@ -18,6 +18,7 @@ from contract.gates.findings import Answer, Outcome, Status
 from contract.gates.jobs import Job, Query
 from contract.launchers.kinds import kind_of
 from contract.runner.gpu_memory import ALONE, bytes_needed, is_oversized
+from contract.runner.isolation import users_python
 from contract.runner.worker_pool import WorkerPool
 from contract.spec.model import Kernel
 
@@ -262,6 +263,7 @@ def _split_off(held: Iterable[JobQueue]) -> JobQueue | None:
 def _sharing_order(kernel: Kernel, job: Job, gpu_bytes: int) -> tuple:
     """Jobs with the same weights, and then the same inputs, go together, whatever their params.
 
+    Kernels with other Python files do not take turns, since each turn may need a new worker.
     `wide` goes first: it needs the GPU's memory to itself, and little of the host, which is busy compiling then.
     Its shortest sources go first, so that the GPU has work while the others compile.
     Controls go late, since most are red by then. The very largest cases go last, when other workers can be let go.
@@ -272,5 +274,5 @@ def _sharing_order(kernel: Kernel, job: Job, gpu_bytes: int) -> tuple:
     family = (kernel.same_as or kernel).label
     is_last = is_oversized(bytes_needed(kernel, job, gpu_bytes), gpu_bytes)
     source = sum(map(len, kernel.source.files.values())) if is_wide and kernel.source else 0
-    queue = (is_last, kernel.is_control, not is_wide, case.origin, source, inputs, weights)
+    queue = (is_last, kernel.is_control, not is_wide, case.origin, source, inputs, weights, users_python(kernel))
     return queue, case.rows, case.but(params={}).id, family, kernel.same_as is not None, case.id

@@ -12,7 +12,7 @@ import uuid
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 import contract.emulator.program  # noqa: F401 (imported before the fork, and so once for all workers)
 from contract.activity import own_board
@@ -27,8 +27,7 @@ from contract.gates.jobs import examine
 from contract.numerics import host_loops
 from contract.processes import connection_to_parent
 from contract.runner.channel import Channel
-from contract.spec.files import forms_of, functions_of
-from contract.spec.imports import SCOPES
+from contract.runner.isolation import Isolation, users_python
 from contract.spec.model import Kernel
 
 _PR_SET_PDEATHSIG = 1
@@ -41,28 +40,40 @@ def serve() -> None:
     host_loops.keep_code_in(cached)
     connection, board = Channel(connection_to_parent()), own_board()
     assert board is not None
+    isolation = None
     try:
         state = WorkerState(open_device(*connection.receive()), board.announce)
+        isolation = Isolation()
         gc.freeze()
         kernels: dict[int, Kernel] = {}
         while not state.is_spent:
             place, new_kernel, job, gpu_bytes = connection.receive()
             kernel = kernels[place] = new_kernel or kernels[place]
             kernel.edits.apply()
-            SCOPES.companions = [each.file for form in forms_of(kernel) for each in functions_of(form)]
+            if not isolation.admits(users_python(kernel)):
+                _ask_for_a_fresh_worker(connection)
             board.refresh()
             state.clear_for(job.case, gpu_bytes)
             with tracking(Account(kernel.dependency_log, kernel.label) if kernel.dependency_log else None):
                 outcome = examine(state, _built_for(kernel, job.case.target) if job.case.target else kernel, job)
             sys.stdout.flush()
+            if not isolation.is_sound():
+                _ask_for_a_fresh_worker(connection)
             connection.send(("last" if state.is_spent else "outcome", outcome))
         os._exit(0)  # with the context lost, every object's clean-up would print an error
     except (EOFError, ConnectionError):
         pass
     except NoVerdict as error:
+        if isolation and isolation.is_shared:  # such as two files that register the same operator
+            _ask_for_a_fresh_worker(connection)
         connection.send(("error", str(error)))
     except Exception:
         connection.send(("error", f"Kernelgate itself failed; please report this.\n{traceback.format_exc()}"))
+
+
+def _ask_for_a_fresh_worker(connection: Channel) -> NoReturn:
+    connection.send(("again", None))
+    os._exit(0)
 
 
 def _built_for(kernel: Kernel, target: str) -> Kernel:

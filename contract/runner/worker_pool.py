@@ -88,7 +88,9 @@ class WorkerPool:
                 self._budget(slot).leave(slot, task.need)
                 if not worker.is_alive:
                     self._dismiss(slot)
-                if outcome.lacked_memory and 0 < task.need < ALONE:
+                if outcome.needs_a_fresh_worker:
+                    self._waiting[slot] = task
+                elif outcome.lacked_memory and 0 < task.need < ALONE:
                     self._waiting[slot] = replace(task, need=ALONE)
                 elif task.job.task is not REST:
                     yield slot, outcome

@@ -97,6 +97,9 @@ class Worker:
         try:
             if self._channel.has_message():
                 kind, content = self._channel.take()
+                if kind == "again":
+                    self.stop()
+                    return Outcome(Status.NOT_RUN, needs_a_fresh_worker=True)
                 if kind == "error":
                     return Outcome(Status.ERROR, content + self._last_words())
                 if kind == "last":

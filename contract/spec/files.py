@@ -1,11 +1,14 @@
 """Every file that a kernel's verdict depends on, apart from stored weights."""
 
+import ast
+import contextlib
+import functools
 import os
 import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from contract.spec.functions import Function, imported_names
+from contract.spec.functions import Function
 from contract.spec.model import Kernel
 from contract.spec.paths import bundled_suite
 from contract.spec.sources import read_source
@@ -53,7 +56,7 @@ def _extension_files(folder: Path, python: bytes) -> dict[Path, bytes]:
 
 def _imported_from(folder: Path, source: bytes) -> Iterator[Path]:
     """The modules and packages in the folder that this source imports."""
-    names = imported_names(source)
+    names = _imported_names(source)
     if folder == bundled_suite() / "references":
         names = [name.removeprefix("contract.references.") for name in names]
     for top in dict.fromkeys(name.partition(".")[0] for name in names):
@@ -61,3 +64,13 @@ def _imported_from(folder: Path, source: bytes) -> Iterator[Path]:
             yield folder / f"{top}.py"
         if top != "contract" and os.path.isdir(f"{folder}/{top}"):  # noqa: PTH112
             yield from sorted((folder / top).rglob("*.py"))
+
+
+@functools.lru_cache(maxsize=1024)
+def _imported_names(source: bytes) -> list[str]:
+    names: list[str] = []
+    with contextlib.suppress(SyntaxError, ValueError):
+        for node in ast.walk(ast.parse(source)):
+            names += [alias.name for alias in node.names] if isinstance(node, ast.Import) else []
+            names += [node.module] if isinstance(node, ast.ImportFrom) and node.module else []
+    return names

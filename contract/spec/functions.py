@@ -17,7 +17,7 @@ from typing import Any
 
 from contract.activity import Work, doing
 from contract.errors import Location, short_path, unknown
-from contract.spec.imports import SCOPES
+from contract.spec.imports import IMPORTS
 from contract.spec.paths import BUNDLED_PREFIX, PACKAGE, bundled_suite, existing_file
 from contract.spec.python_edits import source_to_import
 
@@ -32,7 +32,7 @@ class Function:
         return f"{short_path(self.file)}:{self.name}"
 
     def load(self) -> Callable[..., Any]:
-        SCOPES.enter(self.file)
+        IMPORTS.enter(self.file)
         try:
             module = _import_file(self.file)
         except (Exception, SystemExit) as error:
@@ -87,7 +87,7 @@ def user_traceback(error: BaseException) -> str:
 
 def _is_users(filename: str) -> bool:
     path = Path(filename)
-    if SCOPES.is_a_folder_of_one(path.parent):
+    if str(path.parent) in IMPORTS.folders:
         return True
     is_library = "site-packages" in path.parts or path.is_relative_to(PACKAGE) or path.is_relative_to(sys.base_prefix)
     return path.is_file() and not is_library
@@ -123,16 +123,6 @@ def reached_statements(texts: Iterable[str | bytes], roots: set[str]) -> list[as
     return list(found)
 
 
-@functools.lru_cache(maxsize=1024)
-def imported_names(source: str | bytes) -> list[str]:
-    names: list[str] = []
-    with contextlib.suppress(SyntaxError, ValueError):
-        for node in ast.walk(ast.parse(source)):
-            names += [alias.name for alias in node.names] if isinstance(node, ast.Import) else []
-            names += [node.module] if isinstance(node, ast.ImportFrom) and node.module else []
-    return names
-
-
 @functools.lru_cache(maxsize=256)
 def _names_bound_in(file: Path, content: bytes) -> list[str]:
     """Read without running the file, so that a misspelt name is reported before any work starts."""
@@ -159,11 +149,9 @@ def _import_file(file: Path) -> ModuleType:
     spec = importlib.util.spec_from_file_location(name, file)
     assert spec is not None
     module = sys.modules[name] = importlib.util.module_from_spec(spec)
+    IMPORTS.own_names.add(name)
     # Compiled afresh: Python's bytecode cache misses an edit that keeps the size within the same second.
     # Never optimised: that would strip a rule's asserts.
-    source = source_to_import(file)
     with doing(Work.IMPORT, short_path(file)):
-        exec(compile(source, str(file), "exec", optimize=0), vars(module))
-    if conflict := SCOPES.conflict(imported_names(source)):
-        raise ImportError(conflict)
+        exec(compile(source_to_import(file), str(file), "exec", optimize=0), vars(module))
     return module

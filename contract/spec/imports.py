@@ -1,180 +1,166 @@
-"""Lets each Python file of a contract import what it would in a process of its own, though kernels share a worker.
+"""Lets each of a kernel's Python files import the modules beside it, though they share a process.
 
-Two files may each have a `utils`, or put two versions of one package on `sys.path`. So each has a scope: its own
-`sys.path`, and its own view of the user's modules. A module that both find in the same place still runs only once,
-because a second run would register its operators again.
+A launcher and its `same_as` partner may each have a `utils`. Those beside them take turns in `sys.modules`. Any other
+import that would get another file's module in place of its own raises an error. `runner/isolation.py` keeps
+unrelated kernels apart.
 """
 
+import builtins
+import contextlib
+import functools
+import importlib
 import os
 import sys
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
-from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
+from collections import defaultdict
+from collections.abc import Iterator
+from importlib.machinery import PathFinder
 from pathlib import Path
-from types import ModuleType
+from types import FrameType, ModuleType
 from typing import Any
 
 from contract.errors import short_path
-from contract.spec.paths import is_in_site_packages
-
-_ONE_IN_A_PROCESS = ("contract", "cupy", "torch", "triton")
-"""The checker uses these between the user's calls."""
+from contract.spec.paths import is_library_file
 
 
-@dataclass(eq=False)
-class _Package:
-    """A top-level module, with those below it. It is also the loader that brings them back into `sys.modules`."""
-
-    names: set[str] = field(default_factory=set)
-    hidden: dict[str, ModuleType] = field(default_factory=dict)
-    prepends: list[str] = field(default_factory=list)
-    appends: list[str] = field(default_factory=list)
-    """What importing it has added to `sys.path`."""
-
-    def hide(self) -> None:
-        self.hidden |= {name: sys.modules.pop(name) for name in self.names if name in sys.modules}
-
-    def show(self) -> None:
-        sys.modules.update(self.hidden)
-        self.hidden = {}
-
-    def create_module(self, spec: ModuleSpec) -> None:
-        return None
-
-    def exec_module(self, module: ModuleType) -> None:
-        self.show()  # an import returns what is in `sys.modules`, and a caller of this method keeps `module`
-        vars(module).update(vars(sys.modules[module.__name__]))
-        rest = [entry for entry in sys.path if entry not in self.prepends]
-        sys.path[:] = [*self.prepends, *rest, *(entry for entry in self.appends if entry not in rest)]
-
-    def follow(self, spec: ModuleSpec) -> None:
-        self.names.add(spec.name)
-        if not isinstance(spec.loader, SourceFileLoader):
-            return
-        execute = spec.loader.exec_module
-
-        def exec_module(module: ModuleType) -> None:
-            before = set(sys.path)
-            execute(module)
-            last = max((at for at, entry in enumerate(sys.path) if entry in before), default=0)
-            self.prepends[:0] = [entry for entry in sys.path[:last] if entry not in {*before, *self.prepends}]
-            self.appends += sys.path[last + 1 :]
-
-        spec.loader.exec_module = exec_module  # type: ignore[method-assign]
-
-
-@dataclass(eq=False)
-class _Scope:
-    file: Path
-    path: list[str]
-    packages: dict[str, _Package] = field(default_factory=dict)
-
-
-class ImportScopes:
-    """A finder for `sys.meta_path`. It is asked only for what is not in `sys.modules`."""
-
+class Imports:
     def __init__(self) -> None:
-        self.companions: Sequence[Path] = ()
-        """The running kernel's files. What one of them cannot find, it may take from the folders of the others."""
-        self._scopes: dict[Path, _Scope] = {}
-        self._current: _Scope | None = None
-        self._common_path: list[str] = []
-        self._packages: dict[str, dict[tuple[str, ...], _Package]] = {}
-        """By name, and then by where it was found."""
-        self._first_importers: dict[str, _Scope] = {}
-        """Of the installed packages, which all scopes share."""
+        self.folders: list[str] = []
+        """Of the files so far, the current one last."""
+        self.own_names: set[str] = set()
+        """Under which the files themselves are in `sys.modules`."""
+        self.has_had_a_conflict = False
+        self._current: Path | None = None
+        self._hidden: dict[tuple[str, str], dict[str, ModuleType]] = {}
+        """By folder and top-level name."""
+        self._first_importers: dict[str, Path] = {}
+        self._imported_by: dict[str, dict[str, str]] = defaultdict(dict)
+        """By the file of a top-level module, the names and files of what it imports."""
+        self._unshadowed: set[tuple[object, ...]] = set()
 
     def enter(self, file: Path) -> None:
-        if self._current is None:
-            self._common_path = sys.path[:]
-            sys.meta_path.insert(0, self)
-        elif self._current.file == file:
+        if file is self._current:
             return
-        else:
-            self._current.path = sys.path[:]
-            for package in self._current.packages.values():
-                package.hide()
-        if file not in self._scopes:
-            self._scopes[file] = _Scope(file, [str(file.parent), *self._common_path])
-        self._current = self._scopes[file]
-        sys.path[:] = self._current.path
-        for package in self._current.packages.values():
-            package.show()
+        if self._current is None:
+            self._wrap_imports()
+        self._current, folder = file, str(file.parent)
+        if self.folders[-1:] == [folder]:
+            return
+        for name in _names_in(folder):
+            holder = next((each for each in reversed(self.folders) if name in _names_in(each)), folder)
+            if holder != folder:
+                self._hide(name, holder)
+                sys.modules.update(self._hidden.pop((folder, name), {}))
+        for entries in (sys.path, self.folders):
+            if folder in entries:
+                entries.remove(folder)
+        sys.path.insert(0, folder)
+        self.folders.append(folder)
 
-    def all_modules(self) -> Iterator[Any]:
-        """Also those that the current scope does not see."""
-        yield from list(sys.modules.values())
-        for package in self._every_package():
-            yield from list(package.hidden.values())
+    def all_modules(self) -> list[Any]:
+        """Also those that wait for their folder's turn."""
+        return [*sys.modules.values(), *(each for modules in self._hidden.values() for each in modules.values())]
 
-    def is_a_folder_of_one(self, folder: Path) -> bool:
-        return any(file.parent == folder for file in self._scopes)
+    def _hide(self, name: str, folder: str) -> None:
+        if name not in sys.modules:
+            return
+        family = [each for each in list(sys.modules) if each == name or each.startswith(f"{name}.")]
+        files = [file for each in family if (file := file_of(sys.modules[each]))]
+        if all(file.startswith(f"{folder}/") for file in files) and name not in sys.builtin_module_names:
+            self._hidden[folder, name] = {each: sys.modules.pop(each) for each in family}
 
-    def conflict(self, names: Iterable[str]) -> str | None:
-        """Whether the current file means its own copy of an installed package that another has imported."""
+    def _wrap_imports(self) -> None:
+        """Python looks for a module only the first time."""
+        own_import, own_import_module = builtins.__import__, importlib.import_module
+
+        @functools.wraps(own_import)
+        def import_(name: str, globals: Any = None, locals: Any = None, fromlist: Any = (), level: int = 0) -> Any:
+            importer = globals or outside_wrappers(sys._getframe()).f_globals
+            if level or not _is_users(importer):
+                return own_import(name, globals, locals, fromlist, level)
+            with self._importing(name.partition(".")[0], importer):
+                return own_import(name, globals, locals, fromlist, level)
+
+        @functools.wraps(own_import_module)
+        def import_module(name: str, package: str | None = None) -> ModuleType:
+            importer = outside_wrappers(sys._getframe()).f_globals
+            if name.startswith(".") or not _is_users(importer):
+                return own_import_module(name, package)
+            with self._importing(name.partition(".")[0], importer):
+                return own_import_module(name, package)
+
+        builtins.__import__, importlib.import_module = import_, import_module  # type: ignore[assignment]
+
+    @contextlib.contextmanager
+    def _importing(self, name: str, importer: dict[str, Any]) -> Iterator[None]:
         assert self._current
-        for name in {name.partition(".")[0] for name in names} - sys.stdlib_module_names:
-            other = self._first_importers.get(name, self._current)
-            loaded = other is not self._current and getattr(sys.modules.get(name), "__file__", None)
-            spec = PathFinder.find_spec(name) if loaded else None
-            if loaded and spec and spec.origin and self._is_scoped(spec) and not Path(spec.origin).samefile(loaded):
-                return (
-                    f"its `{name}` is {short_path(spec.origin)}, but {short_path(other.file)} has already "
-                    f"imported {short_path(loaded)}; check their kernels in separate runs"
+        if name not in sys.modules:
+            self._first_importers[name] = self._current
+        elif conflict := self._conflict(name):
+            self.has_had_a_conflict = True
+            if (first := self._first_importers.get(name, self._current)) != self._current:
+                raise ImportError(
+                    f"{conflict} for {short_path(first)}, and one process can hold only one of them. To compare two "
+                    "versions, check each in a run of its own, and pass one's report to the other as --baseline"
                 )
+        yield
+        holder = str(importer.get("__name__")).partition(".")[0]
+        files = [file_of(sys.modules.get(each)) for each in (holder, name)]
+        if files[0] and files[1]:
+            self._imported_by[files[0]][name] = files[1]
+
+    def _bound_by(self, name: str) -> dict[str, str]:
+        """Itself, and what it has imported from other folders. A shared helper stays bound to those."""
+        own = file_of(sys.modules[name])
+        found, waiting = ({name: own}, [own]) if own else ({}, [])
+        seen = set(waiting)
+        while waiting:
+            holder = waiting.pop()
+            for each, file in self._imported_by.get(holder, {}).items():
+                found |= {each: file} if _folder_above(file) != _folder_above(holder) else {}
+                waiting += {file} - seen
+                seen.add(file)
+        return found
+
+    def _conflict(self, name: str) -> str | None:
+        """Whether a first import would now find one of the user's files in place of one that is loaded."""
+        for each, loaded in self._bound_by(name).items():
+            if (key := (each, loaded, *sys.path)) not in self._unshadowed:
+                found = getattr(PathFinder.find_spec(each), "origin", None)
+                if found and not is_library_file(found) and os.path.realpath(found) != os.path.realpath(loaded):
+                    return f"`{each}` is {short_path(found)} here, but was {short_path(loaded)}"
+                self._unshadowed.add(key)
         return None
 
-    def find_spec(self, name: str, path: Sequence[str] | None = None, target: Any = None) -> ModuleSpec | None:
-        scope, top = self._current, name.partition(".")[0]
-        if scope is None or target or top in _ONE_IN_A_PROCESS or (name != top and top not in scope.packages):
-            return None
-        finders = (each for each in sys.meta_path if each is not self and hasattr(each, "find_spec"))
-        spec = next(filter(None, (finder.find_spec(name, path, target) for finder in finders)), None)
-        if name == top:
-            spec = spec or PathFinder.find_spec(name, self._borrowed_path())
-            if spec is None:
-                return None
-            if name not in self._packages and not self._is_scoped(spec):
-                self._first_importers.setdefault(name, scope)
-                return spec
-            place = tuple(map(os.path.realpath, _places_of(spec)))
-            package = scope.packages[name] = self._packages.setdefault(name, {}).setdefault(place, _Package())
-            if name in package.hidden:
-                spec.loader = package  # type: ignore[assignment]
-                return spec
-        if spec:
-            scope.packages[top].follow(spec)
-        return spec
 
-    def _is_scoped(self, spec: ModuleSpec) -> bool:
-        """Whether it lies where only some files look, or in a folder above this one, such as the project's root."""
-        assert self._current
-        file, common = self._current.file, [os.path.abspath(each) for each in self._common_path]  # noqa: PTH100
-        folders = [os.path.dirname(os.path.abspath(place)) for place in _places_of(spec)]  # noqa: PTH100, PTH120
-        own = {os.path.abspath(each) for each in (*sys.path, *self._borrowed_path())} - {*common}  # noqa: PTH100
-        own |= {each for each in common if file.is_relative_to(each) and not is_in_site_packages(f"{each}/")}
-        return bool(folders) and own.issuperset(folders)
-
-    def _borrowed_path(self) -> list[str]:
-        """A module adds to `sys.path` only when it first runs, so what one has added is there for all."""
-        entries = [str(file.parent) for file in self.companions]
-        for file, scope in self._scopes.items():
-            is_companion = file in self.companions
-            entries += [each for each in scope.path if is_companion or _is_a_librarys(each, file)]
-        entries += [each for package in self._every_package() for each in (*package.prepends, *package.appends)]
-        return [each for each in dict.fromkeys(entries) if each not in sys.path]
-
-    def _every_package(self) -> list[_Package]:
-        return [package for by_place in list(self._packages.values()) for package in by_place.values()]
+def outside_wrappers(frame: FrameType) -> FrameType:
+    """The code that imports. Wrappers of an import, here and in `dependencies/hooks.py`, call one another."""
+    while frame.f_back and frame.f_code.co_name in ("import_", "import_module"):
+        frame = frame.f_back
+    return frame
 
 
-def _places_of(spec: ModuleSpec) -> list[str]:
-    """A package's folders, or a module's file."""
-    return list(spec.submodule_search_locations or ([spec.origin] if spec.origin and spec.has_location else []))
+def file_of(module: object) -> str | None:
+    """Without waking a lazy module."""
+    attributes = object.__getattribute__(module, "__dict__") if issubclass(type(module), ModuleType) else {}
+    return file if isinstance(file := attributes.get("__file__"), str) else None
 
 
-def _is_a_librarys(entry: str, file: Path) -> bool:
-    return is_in_site_packages(str(entry)) and entry != str(file.parent)
+def _is_users(namespace: object) -> bool:
+    file = namespace.get("__file__") if isinstance(namespace, dict) else None
+    return isinstance(file, str) and not is_library_file(file)
 
 
-SCOPES = ImportScopes()
+def _folder_above(file: str) -> str:
+    """Of a top-level module or package."""
+    return file.removesuffix("/__init__.py").rpartition("/")[0]
+
+
+@functools.cache
+def _names_in(folder: str) -> frozenset[str]:
+    with contextlib.suppress(OSError):
+        paths = list(Path(folder).iterdir())
+        return frozenset(each.stem for each in paths if each.suffix == ".py" or any(each.glob("*.py")))
+    return frozenset()
+
+
+IMPORTS = Imports()

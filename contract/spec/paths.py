@@ -8,6 +8,7 @@ from pathlib import Path
 from contract.errors import Location, closest, short_path
 
 PACKAGE = Path(__file__).resolve().parent.parent
+STANDARD_LIBRARY = f"{Path(os.__file__).parent}/"
 BUNDLED_PREFIX = "kernelgate/"
 REPRODUCERS = Path(".kernelgate")
 """Where they are saved by default."""
@@ -30,6 +31,17 @@ def find_contract(given: Path | None) -> tuple[Path, bool]:
 
 def is_in_site_packages(path: str) -> bool:
     return "/site-packages/" in path or "/dist-packages/" in path
+
+
+@functools.cache
+def is_library_file(path: str) -> bool:
+    """Whether it is Python's, Kernelgate's or an installed package's."""
+    return is_in_site_packages(path) or path.startswith((STANDARD_LIBRARY, f"{PACKAGE}/"))
+
+
+@functools.cache
+def is_in_the_suite(path: str) -> bool:
+    return path.startswith(tuple(f"{bundled_suite()}/{name}/" for name in ("kernels", "references", "controls")))
 
 
 def relative_to_contract(text: str, where: Location) -> Path:

@@ -38,7 +38,7 @@ REFERENCES = {
     "lazy-2": reference("import importlib", "importlib.import_module('outer.inner.late')"),
     "table-1": reference("__import__('tables').table()"),
     "table-2": reference("__import__('tables').table()"),
-    **{f"memoised-{n}": reference("__import__('memo').load(HERE + '/gain.npy')") for n in (1, 2)},
+    **{f"memoised-{n}": reference("import memo", "memo.load(HERE + '/gain.npy')") for n in (1, 2)},
     "installed-1": reference("import bought", "bought.settings(HERE + '/settings.txt')"),
     "installed-2": reference("import bought", "bought.settings(HERE + '/settings.txt')"),
     "optional": reference("try: import faster", "except ImportError: pass"),
@@ -86,7 +86,7 @@ FILES = {
     "outer/inner/later.py": "",
     "tables.py": "import functools, os, numpy\n@functools.cache\ndef table():\n"
     "    return numpy.load(os.path.dirname(__file__) + '/table.npy')\n",
-    "memo.py": "import functools, numpy\nload = functools.cache(numpy.load)\n",
+    "env/site-packages/memo.py": "import functools, numpy\nload = functools.cache(numpy.load)\n",
     "build/gain.txt": "",
     "script.py": "",
     "settings.txt": "",
