@@ -88,11 +88,13 @@ class WorkerPool:
                 self._budget(slot).leave(slot, task.need)
                 if not worker.is_alive:
                     self._dismiss(slot)
+                if task.job.task is REST:  # the slot's own job may be waiting, and must keep its place
+                    continue
                 if outcome.needs_a_fresh_worker:
                     self._waiting[slot] = task
                 elif outcome.lacked_memory and 0 < task.need < ALONE:
                     self._waiting[slot] = replace(task, need=ALONE)
-                elif task.job.task is not REST:
+                else:
                     yield slot, outcome
 
     def close(self) -> None:

@@ -80,6 +80,18 @@ def test_large_cases_run_together_only_while_they_fit(monkeypatch, checklists):
     assert any(job.task is REST for _, _, job in farm.starts)
 
 
+def test_a_job_that_waits_for_memory_outlives_a_worker_that_quits_while_it_rests(monkeypatch, checklists):
+    def answer(job, size):
+        rests.extend([job] * (job.task is REST))
+        assert len(rests) < 10_000, "a job was lost, and the run does not end"
+        return Outcome(Status.NOT_RUN, needs_a_fresh_worker=True) if job.task is REST else Outcome(Status.HELD)
+
+    rests = []
+    Farm(monkeypatch, cores=16, answer=answer)
+    run_all(GPU, checklists)
+    assert rests
+
+
 def test_a_gpus_idle_workers_leave_while_the_last_jobs_run(monkeypatch, tmp_path):
     write_project(tmp_path, {f"k{index}": {} for index in range(3)})
     farm = Farm(monkeypatch, cores=8)
