@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
+from pathlib import Path
 from typing import Any, Generic, TypeVar
 
 from contract.cases.case import Case
@@ -40,6 +41,8 @@ class Finding:
     """What was run in place of the case, if the check had to choose another size."""
     root: str = ""
     """Findings that share this have one cause: the check that saw a stray access or a race, or a launch's error."""
+    imported: frozenset[Path] = field(default=frozenset(), compare=False, repr=False)
+    """The user's own modules in the worker by then, which a replay may need."""
 
 
 class Status(StrEnum):

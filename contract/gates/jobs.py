@@ -16,6 +16,7 @@ from contract.gates.autotuning import under_configs
 from contract.gates.findings import Answer, Finding, NoOwnLaunch, Outcome, Status, Violation, without_numbers
 from contract.gates.harness import Harness, WorkerState
 from contract.gates.not_run import NotRun, Why
+from contract.spec.imports import IMPORTS
 from contract.spec.model import Kernel
 
 
@@ -133,9 +134,10 @@ def examine(state: WorkerState, kernel: Kernel, job: Job) -> Outcome:
     if "race" in failing and kernel.promises("race") and kernel.promises("repeat"):  # its bytes may differ on any run
         watched.append(Finding("repeat", case, failing["race"], check, root="race"))
     resized = None if harness.case is case else harness.case
+    imported = IMPORTS.users_files() if watched or own else frozenset()
     return replace(
         outcome,
-        findings=tuple(replace(finding, case=case, resized=resized) for finding in (*watched, *own)),
+        findings=tuple(replace(finding, case=case, resized=resized, imported=imported) for finding in (*watched, *own)),
         remarks=tuple(each.message for each in seen if each.check is None),
         evidence=harness.evidence,
         coverage=Coverage.joined(harness.coverage),

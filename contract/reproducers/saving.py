@@ -25,7 +25,7 @@ from contract.gates.results import Failure, KernelResult
 from contract.launchers.python_lines import is_installed
 from contract.reproducers.archive import pack
 from contract.runner.scheduler import Runner, Script, ask
-from contract.spec.files import launcher_files
+from contract.spec.files import files_of, forms_of
 from contract.spec.model import Kernel
 from contract.spec.paths import REPRODUCERS
 
@@ -34,7 +34,7 @@ MAX_SAVED_INPUT_BYTES = 64 << 20
 ATTEMPTS = {Cause.RESULT: 120, Cause.LAUNCH: 120, Cause.CRASH: 6, Cause.TIMEOUT: 0}
 LARGE_ATTEMPTS = 40
 SINGLE_STEPS = 9
-_OWN_IMPORT_PATH = re.compile(rb"sys\.path|spec_from_file_location")
+_HIDDEN_IMPORT = re.compile(rb"sys\.path|addsitedir|spec_from_file_location|import_module|__import__")
 
 
 def save_reproducers(
@@ -65,8 +65,11 @@ def _reproduce(
         if inputs is None and any(tensor.values.kind == "stored" for tensor in kernel.inputs.values()):
             return "no reproducer was saved, because its stored weights are too large"
     more_files: list[Path] = []
-    if kernel.arrays and any(_OWN_IMPORT_PATH.search(file.read_bytes()) for file in launcher_files(kernel)):
-        more_files = (yield from ask(kernel, Query("imported files", _imported_files), smallest.case)).answer or []
+    python = [text for form in forms_of(kernel) for file, text in files_of(form).items() if file.suffix == ".py"]
+    if any(map(_HIDDEN_IMPORT.search, python)):
+        more_files = sorted(smallest.imported)
+        if kernel.arrays:  # a worker that crashed or hung has told nothing
+            more_files += (yield from ask(kernel, Query("imported files", _imported_files), smallest.case)).answer or []
     # The hash keeps a failure of changed code from overwriting an earlier one.
     name = re.sub(r"[^\w.-]+", "_", f"{kernel.set}-{kernel.name}")[:100]
     identity = repr(

@@ -19,7 +19,7 @@ from types import FrameType, ModuleType
 from typing import Any
 
 from contract.errors import short_path
-from contract.spec.paths import is_library_file
+from contract.spec.paths import is_in_the_suite, is_library_file
 
 
 class Imports:
@@ -59,6 +59,15 @@ class Imports:
     def all_modules(self) -> list[Any]:
         """Also those that wait for their folder's turn."""
         return [*sys.modules.values(), *(each for modules in self._hidden.values() for each in modules.values())]
+
+    def users_files(self) -> frozenset[Path]:
+        """What the files so far have imported, but for libraries."""
+        own = {id(sys.modules.get(name)) for name in self.own_names}
+        files = filter(None, (file_of(each) for each in self.all_modules() if id(each) not in own))
+        theirs = (
+            file for file in files if file.endswith(".py") and not (is_library_file(file) or is_in_the_suite(file))
+        )
+        return frozenset(Path(os.path.abspath(file)) for file in theirs if os.path.isfile(file))  # noqa: PTH100, PTH113
 
     def _hide(self, name: str, folder: str) -> None:
         if name not in sys.modules:

@@ -37,6 +37,30 @@ def test_a_failure_is_shrunk_and_replays_without_its_project(tmp_path, backend):
     assert "0 ...........#" in ran.stdout
 
 
+VENDORED = "import os, sys\nsys.path.append(os.path.dirname(__file__) + '/vendor')\n"
+BY_NAME = "import importlib\nscale = importlib.import_module('beside').product\n"
+
+
+@pytest.mark.parametrize(
+    "reference",
+    [VENDORED + "def scale(x, w):\n    from far import product\n    return product(x, w)\n", BY_NAME],
+    ids=["on its own path, when called", "by name"],
+)
+def test_a_reproducer_holds_the_modules_that_a_reference_finds_as_it_runs(tmp_path, reference):
+    modules = dict.fromkeys(("vendor/far.py", "beside.py"), FILES["helper.py"])
+    project = write_project(
+        tmp_path / "project", {"scale": FIELDS}, files=FILES | modules | {"reference.py": reference}
+    )
+    (failure,) = run(project, checks=["bound"]).kernel("scale")["failures"]
+    shutil.copy(project / failure["reproducer"], tmp_path / "saved.zip")
+    shutil.rmtree(project)
+    ran = kernelgate(tmp_path, "replay", "saved.zip", "--backend", "cpu")
+    assert ran.code == 1, ran
+    assert "y[0, 11]" in ran.stdout
+    with zipfile.ZipFile(tmp_path / "saved.zip") as archive:
+        assert len([name for name in archive.namelist() if name.endswith(".py")]) == 2
+
+
 def test_a_replay_uses_the_saved_inputs_and_can_try_a_fix(tmp_path):
     saved = failing_project(tmp_path)["reproducer"]
     arguments = ["replay", saved, "--backend", "cpu", "--contract", "contract.yaml"]
