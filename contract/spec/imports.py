@@ -62,7 +62,7 @@ class Imports:
 
     def users_files(self) -> frozenset[Path]:
         """What the files so far have imported, but for libraries."""
-        own = {id(sys.modules.get(name)) for name in self.own_names}
+        own = {id(sys.modules.get(name)) for name in (*self.own_names, "__main__")}
         files = filter(None, (file_of(each) for each in self.all_modules() if id(each) not in own))
         theirs = (
             file for file in files if file.endswith(".py") and not (is_library_file(file) or is_in_the_suite(file))

@@ -1,4 +1,6 @@
 import shutil
+import subprocess
+import sys
 import zipfile
 from pathlib import Path
 
@@ -51,8 +53,8 @@ def test_a_reproducer_holds_the_modules_that_a_reference_finds_as_it_runs(tmp_pa
     project = write_project(
         tmp_path / "project", {"scale": FIELDS}, files=FILES | modules | {"reference.py": reference}
     )
-    (failure,) = run(project, checks=["bound"]).kernel("scale")["failures"]
-    shutil.copy(project / failure["reproducer"], tmp_path / "saved.zip")
+    subprocess.run([sys.executable, ROOT / "run_contract.py", "--backend", "cpu", "--check", "bound"], cwd=project)
+    shutil.copy(*project.glob(".kernelgate/*.zip"), tmp_path / "saved.zip")
     shutil.rmtree(project)
     ran = kernelgate(tmp_path, "replay", "saved.zip", "--backend", "cpu")
     assert ran.code == 1, ran
