@@ -3,6 +3,8 @@ import os
 
 import pytest
 
+from tests.fork_server import FORK_SERVER
+
 
 def has_gpu():
     try:
@@ -31,4 +33,10 @@ def _private_cache(tmp_path_factory):
     shared = base.parent if "PYTEST_XDIST_WORKER" in os.environ else base
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("KERNELGATE_CACHE_DIR", str(shared / "cache"))
+        yield
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _fork_server(_private_cache):
+    with FORK_SERVER.serving():
         yield

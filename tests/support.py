@@ -11,6 +11,7 @@ import pytest
 import yaml
 
 from contract.compile import nvcc
+from tests.fork_server import FORK_SERVER
 
 ROOT = Path(__file__).resolve().parent.parent
 COMMAND = [
@@ -89,10 +90,15 @@ class Ran:
         return next(failure["message"] for failure in self.kernel(name)["failures"] if failure["check"] == check)
 
 
-def kernelgate(folder, *arguments, env=None):
-    done = subprocess.run([*COMMAND, *map(str, arguments)], cwd=folder, capture_output=True, text=True, env=env)
-    print(done.stdout, done.stderr)  # pytest shows it whole when the test fails
-    return Ran(done.returncode, done.stdout, done.stderr)
+def kernelgate(folder, *arguments, env=None, may_fork=False):
+    words = list(map(str, arguments))
+    if may_fork and env is None and FORK_SERVER.can_run():
+        ran = Ran(*FORK_SERVER.run(folder, words))
+    else:
+        done = subprocess.run([*COMMAND, *words], cwd=folder, capture_output=True, text=True, env=env)
+        ran = Ran(done.returncode, done.stdout, done.stderr)
+    print(ran.stdout, ran.stderr)  # pytest shows it whole when the test fails
+    return ran
 
 
 def run(folder, *arguments, backend="cpu", checks=(), env=None):
@@ -100,6 +106,8 @@ def run(folder, *arguments, backend="cpu", checks=(), env=None):
     report = folder / "report.json"
     report.unlink(missing_ok=True)
     selected = [word for check in checks for word in ("--check", check)]
-    ran = kernelgate(folder, "run", "--backend", backend, "--jobs", 1, "--json", report, *selected, *arguments, env=env)
+    arguments = ("--backend", backend, "--jobs", 1, "--json", report, *selected, *arguments)
+    # A stored result must be found by a process with another hash seed.
+    ran = kernelgate(folder, "run", *arguments, env=env, may_fork=backend == "cpu" and "--changed" not in arguments)
     ran.report = json.loads(report.read_text()) if report.exists() else None
     return ran
