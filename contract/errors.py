@@ -33,11 +33,11 @@ class Location:
 
 def short_path(path: Path | str) -> str:
     """The path from the working folder, where it lies inside it."""
-    return _path_from(os.getcwd(), str(path))  # noqa: PTH109
+    return path_from(os.getcwd(), str(path))  # noqa: PTH109
 
 
 @functools.lru_cache(maxsize=1024)
-def _path_from(folder: str, path: str) -> str:
+def path_from(folder: str, path: str) -> str:
     relative = os.path.relpath(path, folder)
     return path if relative.startswith("..") else relative
 

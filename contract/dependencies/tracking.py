@@ -14,7 +14,7 @@ import shutil
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from types import FrameType, ModuleType
+from types import FrameType
 from typing import Any, NamedTuple
 
 from contract.dependencies.caches import is_compiled
@@ -23,7 +23,7 @@ from contract.dependencies.hooks import follow_code, follow_files, tell
 from contract.dependencies.log import EVERYONE, LOADING, LogWriter
 from contract.dependencies.native import reads_of_library, reads_of_linking, reads_of_loading, reads_of_object
 from contract.dependencies.states import ENVIRONMENT, SHELLS_OWN, Dependency, Kind, is_installed, state_of
-from contract.spec.imports import IMPORTS, file_of
+from contract.spec.imports import IMPORTS, attributes_of, file_of
 from contract.spec.paths import PACKAGE
 
 _KEEPS_NOTHING = re.compile(r"-packages/(numpy|torch|triton|yaml|gguf)/")
@@ -156,7 +156,7 @@ class Tracker:
         if not name or not (is_by_user or _users_file(name)):
             return
         parts, module = name.split("."), sys.modules.get(name)
-        members = _attributes(module).get("__all__", ()) if "*" in members else members
+        members = attributes_of(module).get("__all__", ()) if "*" in members else members
         for each in [*(".".join(parts[: at + 1]) for at in range(len(parts))), *(f"{name}.{m}" for m in members)]:
             self._note_places(each)
             if file := _users_file(each):
@@ -227,7 +227,7 @@ class Tracker:
     def _note_places(self, module: str) -> None:
         """Where a new file would be found in its place, or would make a failed import succeed."""
         package, _, name = module.rpartition(".")
-        for folder in list(_attributes(sys.modules.get(package)).get("__path__", ()) if package else sys.path):
+        for folder in list(attributes_of(sys.modules.get(package)).get("__path__", ()) if package else sys.path):
             if (place := self._absolute(folder or ".")) and not is_installed(f"{place}/"):
                 self._note([EVERYONE], Dependency(Kind.MODULE, f"{place}/{name}"))
 
@@ -302,13 +302,8 @@ def _may_want_times(caller: FrameType | None) -> bool:
     return bool(code and (code.co_name in ("getmtime", "getctime") or author_of(code.co_filename) is Author.USER))
 
 
-def _attributes(module: object) -> dict[str, Any]:
-    """Without waking a lazy module."""
-    return object.__getattribute__(module, "__dict__") if issubclass(type(module), ModuleType) else {}
-
-
 def _is_foreign(module: str) -> bool:
-    attributes = _attributes(sys.modules.get(module))
+    attributes = attributes_of(sys.modules.get(module))
     place = attributes.get("__file__") or next(iter(attributes.get("__path__", ())), None)
     return isinstance(place, str) and foreign_package(place) is not None
 

@@ -22,7 +22,7 @@ from contract.compile.nvrtc import CompileFailed
 from contract.devices.failures import CannotRun, LaunchFailed
 from contract.errors import Refused
 from contract.spec.imports import IMPORTS, file_of
-from contract.spec.paths import PACKAGE
+from contract.spec.paths import PACKAGE, is_in_site_packages
 
 _FRAMEWORKS = ("torch", "triton", "numpy", "cupy", "ml_dtypes", "llvmlite")
 _LOCATION = re.compile(r'loc\("([^"]+)":(\d+):\d+')
@@ -74,10 +74,6 @@ def package_of(file: Path) -> Path:
     """Its outermost package, or the file itself."""
     packages = [folder for folder in list(file.parents)[:8] if (folder / "__init__.py").is_file()]
     return packages[-1] if packages and packages[0] in file.parents[:2] else file
-
-
-def is_installed(file: Path) -> bool:
-    return not {"site-packages", "dist-packages"}.isdisjoint(file.parts)
 
 
 def _imported_files() -> list[Path]:
@@ -141,7 +137,8 @@ def _users_file(name: str) -> Path | None:
     real = file.resolve()
     if file.suffix != ".py" or not file.is_file() or any(map(real.is_relative_to, _framework_folders())):
         return None
-    return file if is_installed(real) or not real.is_relative_to(Path(sysconfig.get_path("stdlib")).resolve()) else None
+    standard_library = Path(sysconfig.get_path("stdlib")).resolve()
+    return file if is_in_site_packages(str(real)) or not real.is_relative_to(standard_library) else None
 
 
 @functools.cache

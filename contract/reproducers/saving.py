@@ -22,12 +22,11 @@ from contract.gates.harness import Harness
 from contract.gates.jobs import Job, Query
 from contract.gates.python_lines import python_lines
 from contract.gates.results import Failure, KernelResult
-from contract.launchers.python_lines import is_installed
 from contract.reproducers.archive import pack
 from contract.runner.scheduler import Runner, Script, ask
 from contract.spec.files import files_of, forms_of
 from contract.spec.model import Kernel
-from contract.spec.paths import REPRODUCERS
+from contract.spec.paths import REPRODUCERS, is_in_site_packages
 
 MAX_SAVED_INPUT_BYTES = 64 << 20
 # A crash costs a new process, a large case may cost seconds, and a hang costs the whole time-out.
@@ -68,7 +67,7 @@ def _reproduce(
     python = [text for form in forms_of(kernel) for file, text in files_of(form).items() if file.suffix == ".py"]
     if any(map(_HIDDEN_IMPORT.search, python)):
         more_files = sorted(smallest.imported)
-        if kernel.arrays:  # a worker that crashed or hung has told nothing
+        if kernel.arrays:  # the finding lacks what a dry run imported, and all of it after a crash or a hang
             more_files += (yield from ask(kernel, Query("imported files", _imported_files), smallest.case)).answer or []
     # The hash keeps a failure of changed code from overwriting an earlier one.
     name = re.sub(r"[^\w.-]+", "_", f"{kernel.set}-{kernel.name}")[:100]
@@ -95,7 +94,7 @@ def _input_bytes(harness: Harness) -> Tensors | None:
 
 def _imported_files(harness: Harness) -> list[Path]:
     """Those that are not installed, and that the launcher's text does not show, such as a vendored package's."""
-    return sorted(file for file in python_lines(harness, [harness.case]).imported if not is_installed(file))
+    return sorted(file for file in python_lines(harness, [harness.case]).imported if not is_in_site_packages(str(file)))
 
 
 def write_reproducer(folder: Path, name: str, content: bytes, failure: Failure) -> str | None:
@@ -145,9 +144,9 @@ def shrink(kernel: Kernel, finding: Finding) -> Script[Finding]:
 
 def _resized(kernel: Kernel, case: Case, name: str, size: int) -> Case | None:
     smaller = case.resized(**{name: size})
-    forms = [kernel, *([kernel.same_as] if kernel.same_as else [])]
     if not all(
-        is_valid(form, {**form.shapes[0], **smaller.dims}, {**form.defaults, **smaller.params}) for form in forms
+        is_valid(form, {**form.shapes[0], **smaller.dims}, {**form.defaults, **smaller.params})
+        for form in forms_of(kernel)
     ):
         return None
     if smaller.skip >= 0:

@@ -17,6 +17,7 @@ import watchfiles
 from contract.dependencies.caches import cached_paths
 from contract.dependencies.log import LOADING, DependencyLog
 from contract.dependencies.states import Dependency, Kind, is_installed, state_of
+from contract.errors import path_from
 
 TICK_MS = 100
 TICKS_BETWEEN_LOOKS = 10
@@ -30,8 +31,7 @@ def watch(command: Sequence[str], contract: Path, say: Callable[[str], None]) ->
     working_folder, own_changes = Path.cwd(), _OwnChanges()
 
     def name(dependency: Dependency) -> str:
-        path = Path(dependency.subject)
-        return str(path.relative_to(working_folder) if path.is_relative_to(working_folder) else path)
+        return path_from(str(working_folder), dependency.subject)  # `short_path` fails once the folder is deleted
 
     def on_end(changes: set[Dependency]) -> Dependency | None:
         if doubtful := own_changes.doubtful(changes):

@@ -13,7 +13,7 @@ from typing import Any
 from contract.spec.files import forms_of, functions_of
 from contract.spec.imports import IMPORTS, file_of
 from contract.spec.model import Kernel
-from contract.spec.paths import is_in_the_suite, is_library_file
+from contract.spec.paths import is_in_the_suite, is_library_file, is_users_file
 
 
 def users_python(kernel: Kernel) -> tuple[Path, ...]:
@@ -29,7 +29,6 @@ class Isolation:
         self._served: set[tuple[Path, ...]] = set()
         self._is_changed = False
         self._path, self._modules, self._settings = set(sys.path), set(sys.modules), _settings()
-        self._module_count = len(sys.modules)
 
     def admits(self, files: tuple[Path, ...]) -> bool:
         """Asked before a job."""
@@ -52,16 +51,16 @@ class Isolation:
         return is_path_changed or is_set_anew or IMPORTS.has_had_a_conflict or self._has_users_modules()
 
     def _has_users_modules(self) -> bool:
-        if len(sys.modules) == self._module_count:
+        if len(sys.modules) == len(self._modules):
             return False
         new = sys.modules.keys() - self._modules
-        self._modules, self._module_count = set(sys.modules), len(sys.modules)
+        self._modules = set(sys.modules)
         return any(_is_users(name, sys.modules.get(name)) for name in new - IMPORTS.own_names)
 
 
 def _is_users(name: str, module: object) -> bool:
     if file := file_of(module):
-        return os.path.isabs(file) and not is_library_file(file) and not is_in_the_suite(file)  # noqa: PTH117
+        return os.path.isabs(file) and is_users_file(file)  # noqa: PTH117
     # A stub. Libraries make some too, under names that nobody imports.
     is_top_level = name.isidentifier() and name not in sys.stdlib_module_names
     return is_top_level and not name.startswith(("_", "cython_")) and not getattr(module, "__spec__", None)

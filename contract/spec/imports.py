@@ -19,7 +19,7 @@ from types import FrameType, ModuleType
 from typing import Any
 
 from contract.errors import short_path
-from contract.spec.paths import is_in_the_suite, is_library_file
+from contract.spec.paths import is_library_file, is_users_file
 
 
 class Imports:
@@ -64,9 +64,7 @@ class Imports:
         """What the files so far have imported, but for libraries."""
         own = {id(sys.modules.get(name)) for name in (*self.own_names, "__main__")}
         files = filter(None, (file_of(each) for each in self.all_modules() if id(each) not in own))
-        theirs = (
-            file for file in files if file.endswith(".py") and not (is_library_file(file) or is_in_the_suite(file))
-        )
+        theirs = (file for file in files if file.endswith(".py") and is_users_file(file))
         return frozenset(Path(os.path.abspath(file)) for file in theirs if os.path.isfile(file))  # noqa: PTH100, PTH113
 
     def _hide(self, name: str, folder: str) -> None:
@@ -148,10 +146,13 @@ def outside_wrappers(frame: FrameType) -> FrameType:
     return frame
 
 
-def file_of(module: object) -> str | None:
+def attributes_of(module: object) -> dict[str, Any]:
     """Without waking a lazy module."""
-    attributes = object.__getattribute__(module, "__dict__") if issubclass(type(module), ModuleType) else {}
-    return file if isinstance(file := attributes.get("__file__"), str) else None
+    return object.__getattribute__(module, "__dict__") if issubclass(type(module), ModuleType) else {}
+
+
+def file_of(module: object) -> str | None:
+    return file if isinstance(file := attributes_of(module).get("__file__"), str) else None
 
 
 def _is_users(namespace: object) -> bool:

@@ -44,6 +44,10 @@ def is_in_the_suite(path: str) -> bool:
     return path.startswith(tuple(f"{bundled_suite()}/{name}/" for name in ("kernels", "references", "controls")))
 
 
+def is_users_file(path: str) -> bool:
+    return not (is_library_file(path) or is_in_the_suite(path))
+
+
 def relative_to_contract(text: str, where: Location) -> Path:
     if "\0" in text:
         raise where.error("a path holds a NUL character")
